@@ -1,0 +1,1 @@
+"""The types that protocols, the scheduler, the journal and providers share."""

@@ -1,0 +1,118 @@
+"""What a protocol asks of a judge."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from committee.calls.text import canonical_json, text_digest
+
+T = TypeVar("T")
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Judge(Record):
+    """A model and the settings that it is called with."""
+
+    model: str
+    temperature: float | None = None
+    reasoning_effort: Effort | None = None
+    response_format: Literal["json_schema", "json_object"] = "json_schema"
+    # The settings below bound a call but do not change its question, so they are not in its key.
+    max_output_tokens: int | None = None
+    timeout: float = 900
+    max_attempts: int = 3
+    max_response_bytes: int | None = None
+    long_running: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A piece of a prompt. Calls that share the object share the cost of hashing and storing it."""
+
+    text: str
+    digest: str = field(init=False)
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "digest", text_digest(self.text))
+        object.__setattr__(self, "size", len(self.text.encode()))
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A system message, and a user message in blocks with the most widely shared first.
+
+    Other calls repeat the system message and the first `shared` blocks, so those are worth caching.
+    """
+
+    system: Block
+    user: tuple[Block, ...]
+    shared: int = 0
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.system, *self.user)
+
+    @property
+    def user_text(self) -> str:
+        return "\n\n".join(block.text for block in self.user)
+
+    @property
+    def characters(self) -> int:
+        return sum(len(block.text) for block in self.blocks)
+
+    def followed_by(self, text: str) -> "Prompt":
+        return Prompt(self.system, (*self.user, Block(text)), self.shared)
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """The JSON Schema of a reply, with the loosest bounds that a valid one may reach."""
+
+    name: str
+    body: dict[str, Any] = field(compare=False)
+    digest: str = field(init=False)
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        text = canonical_json(self.body)
+        object.__setattr__(self, "digest", text_digest(text))
+        object.__setattr__(self, "size", len(text))
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[T]):
+    """One question. `read` turns the reply's JSON into a value, or raises `InvalidReply`."""
+
+    judge: Judge
+    prompt: Prompt
+    schema: Schema
+    read: Callable[[Any], T]
+    repeat: int = 0
+
+    def key(self, model_identity: str) -> str:
+        """Equal keys mean the same question to the same model, so the answer can be reused."""
+        judge = self.judge
+        sampling = f"{judge.temperature} {judge.reasoning_effort} {judge.response_format}"
+        blocks = " ".join([block.digest for block in self.prompt.blocks])
+        return text_digest(f"{model_identity}\n{sampling}\n{blocks}\n{self.schema.digest}\n{self.repeat}")
+
+
+class Run(Protocol):
+    """A protocol's only way to the world. The same protocol runs live and on stored replies."""
+
+    async def ask(self, name: str, call: Call[T]) -> T:
+        """Get a valid answer. `name` is unique within the row."""
+
+    async def once(self, name: str, inputs: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
+        """Get a JSON value that cannot be recomputed: fetched the first time, then remembered."""
+
+    async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
+        """Let every branch finish, then give the results, or the first error, in listed order."""

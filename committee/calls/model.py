@@ -1,0 +1,91 @@
+"""What the scheduler needs from a provider."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from committee.calls.call import Judge, Prompt, Schema
+from committee.calls.errors import CallFailed
+from committee.calls.money import Price, Tokens
+
+DEFAULT_OUTPUT_TOKENS = 8192
+# Room for the chat template, and for what a provider adds to explain the schema.
+_FRAMING_TOKENS = 512
+# English prose is about this dense and mathematics is denser, so the estimate errs low.
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    judge: Judge
+    prompt: Prompt
+    schema: Schema
+    output_limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A finished reply. `tokens` is None when the server did not report usage."""
+
+    text: str
+    tokens: Tokens | None
+
+
+class Remedy(Enum):
+    RETRY = auto()
+    WAIT = auto()  # rate limited: try again without using an attempt
+    RECONNECT = auto()  # nothing reached the server
+    FAIL_CALL = auto()
+    STOP_RUN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """An attempt that gave no finished reply, and what to do about it."""
+
+    remedy: Remedy
+    code: str
+    message: str
+    billed: bool = True
+    overloaded: bool = False
+    retry_after: float | None = None
+    partial: Reply | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """A model at an endpoint, ready to be called."""
+
+    name: str
+    identity: str
+    endpoint: str
+    send: Callable[[Request], Awaitable[Reply | Fault]]
+    price: Callable[[], Price] | None = None  # some rates change with the hour
+    dearest: Price | None = None
+    slots: int | None = None
+    context_tokens: int | None = None
+    default_output_tokens: int = DEFAULT_OUTPUT_TOKENS
+    pays_to_cache: bool = False
+    notice: str | None = None
+
+    def request(self, judge: Judge, prompt: Prompt, schema: Schema) -> Request:
+        """Raises `CallFailed` for a prompt that is plainly too long. Close cases are the server's."""
+        limit = judge.max_output_tokens or self.default_output_tokens
+        if self.context_tokens and (needed := likely_input_tokens(prompt)) + limit > self.context_tokens:
+            raise CallFailed(
+                "context_length_exceeded",
+                f"The prompt has about {needed:,} tokens and the reply may take {limit:,}, but the "
+                f"window of {self.name} is {self.context_tokens:,}. Use a model with a larger window, "
+                "lower --max-output-tokens, or give the true window with --context-tokens.",
+            )
+        return Request(judge, prompt, schema, limit)
+
+
+def likely_input_tokens(prompt: Prompt) -> int:
+    return prompt.characters // _CHARACTERS_PER_TOKEN
+
+
+def token_bound(request: Request) -> Tokens:
+    """No tokenizer makes more than one token of a byte."""
+    size = sum([block.size for block in request.prompt.blocks]) + request.schema.size
+    return Tokens(size + _FRAMING_TOKENS, request.output_limit)

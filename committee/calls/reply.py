@@ -1,0 +1,42 @@
+"""Reading a judge's reply as exactly one JSON value."""
+
+import json
+import re
+from typing import Any, NoReturn
+
+from committee.calls.errors import InvalidReply
+from committee.calls.text import shortened
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        raise ValueError("a key is given twice")
+    return value
+
+
+def _constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_STRICT = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+
+
+def parse_reply(text: str) -> Any:
+    """Parse the whole reply, less a leading block of thought and one enclosing code fence.
+
+    Nothing is searched for and nothing is repaired: a JSON object in the middle of prose
+    may be a quotation from the text that is being judged.
+    """
+    text = text.removeprefix("\ufeff").strip()
+    if text.startswith("<think>"):
+        text = text.partition("</think>")[2].strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
+    try:
+        return _STRICT.decode(text)
+    except (ValueError, RecursionError) as error:
+        rule = f"The reply must be one JSON object and nothing else ({shortened(str(error))})."
+        raise InvalidReply("reply_not_json", rule) from None

@@ -1,0 +1,37 @@
+"""Digests and small text helpers."""
+
+import hashlib
+import json
+from functools import cache
+from importlib.resources import files
+
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def canonical_json(value: object) -> str:
+    """Sorted keys, no spaces, ASCII only, no NaN."""
+    return _CANONICAL.encode(value)
+
+
+def digest(value: object) -> str:
+    return text_digest(canonical_json(value))
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def encodable(text: str) -> str:
+    """Spell out lone surrogates, which JSON lets in and UTF-8 cannot carry."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def shortened(text: str, limit: int = 300) -> str:
+    """One line of at most `limit` characters, for quoting foreign text in a message."""
+    line = " ".join(encodable(text[: 4 * limit]).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+@cache
+def packaged_text(package: str, path: str) -> str:
+    return files(package).joinpath(path).read_text(encoding="utf-8").strip()

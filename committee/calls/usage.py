@@ -1,0 +1,80 @@
+"""How an attempt ended, and what a set of attempts adds up to."""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from committee.calls.call import Record
+from committee.calls.money import NANO, Tokens
+
+Ending = Literal["answered", "invalid", "failed", "unbilled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`unbilled` means refused or never sent. Any other attempt without `tokens` keeps its reservation."""
+
+    ending: Ending
+    reply: str | None = None
+    tokens: Tokens | None = None
+    cost: int | None = None
+    code: str | None = None
+    message: str | None = None
+
+
+class Usage(Record):
+    """What was paid for.
+
+    `cost_usd` is None when it is not known: a model has no price, or a reply came without usage.
+    `unconfirmed_usd` is the worst case of the attempts whose usage is not known.
+    """
+
+    calls: int = 0
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    unconfirmed_usd: float = 0.0
+
+
+@dataclass(slots=True)
+class Tally:
+    """A running sum of billed attempts."""
+
+    calls: int = 0
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    confirmed: int = 0
+    unconfirmed: int = 0
+    costed_calls: int = 0
+    uncosted_replies: int = 0
+
+    def count(self, outcome: Outcome, reserved: int | None) -> None:
+        if outcome.ending == "unbilled":
+            return
+        self.calls += 1
+        if tokens := outcome.tokens:
+            self.input += tokens.input
+            self.cached += tokens.cached
+            self.output += tokens.output
+        if outcome.cost is None:
+            self.unconfirmed += reserved or 0
+            self.uncosted_replies += outcome.reply is not None
+        else:
+            self.confirmed += outcome.cost
+            self.costed_calls += 1
+
+    def add(self, other: "Tally") -> None:
+        for field in fields(self):
+            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
+
+    def usage(self) -> Usage:
+        unknown = self.uncosted_replies or (self.calls and not self.costed_calls)
+        return Usage(
+            calls=self.calls,
+            input_tokens=self.input,
+            cached_input_tokens=self.cached,
+            output_tokens=self.output,
+            cost_usd=None if unknown else self.confirmed / NANO,
+            unconfirmed_usd=self.unconfirmed / NANO,
+        )

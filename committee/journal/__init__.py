@@ -1,0 +1,1 @@
+"""Every attempt and every result, on disk before anything acts on it."""

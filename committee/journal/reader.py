@@ -1,0 +1,128 @@
+"""Reading a journal file. Safe beside a running writer."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from committee.calls.call import Block
+from committee.calls.errors import InputError
+from committee.calls.usage import Tally
+from committee.journal.interface import History, RowRecord
+
+FILE_NAME = "journal.sqlite"
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"LLMV")
+
+BILLED = "coalesce(ending, '') NOT IN ('unbilled', 'reused')"
+# In the order of `Tally`'s fields, and by the rules of `Tally.count`.
+_TALLY = f"""
+    SELECT count(*), sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(cost),
+           sum(iif(cost IS NULL, reserved, 0)), count(cost), sum(cost IS NULL AND reply IS NOT NULL)
+    FROM attempts WHERE {BILLED}"""
+_ROW = "id, setup, input, status, result, error_code, error_message, used"
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A row of the latest batch."""
+
+    record: RowRecord
+    label: Any
+    extra: dict[str, Any]
+    spent: Tally
+
+
+class Reader:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        self._setups: dict[str, Block] = {}
+
+    def limits(self) -> dict[str, int]:
+        return dict(self.db.execute("SELECT name, value FROM limits"))
+
+    def spent(self, row_id: str | None = None) -> Tally:
+        """What one row has cost, or all that was ever spent here."""
+        query, values = (_TALLY, ()) if row_id is None else (f"{_TALLY} AND row_id = ?", (row_id,))
+        return Tally(*[value or 0 for value in self.db.execute(query, values).fetchone()])
+
+    def unpriced_models(self) -> list[str]:
+        query = f"SELECT DISTINCT model FROM attempts WHERE reserved IS NULL AND {BILLED}"
+        return [model for (model,) in self.db.execute(query)]
+
+    def history(self, row_id: str) -> History:
+        history = History(row_id)
+        query = "SELECT name, key, ending, reply, message FROM attempts WHERE row_id = ? ORDER BY number"
+        attempts = self.db.execute(query, (row_id,)).fetchall()
+        for name, key, ending, reply, message in attempts:
+            if ending in ("answered", "reused"):
+                history.replies[name, key] = reply
+            elif ending == "invalid":
+                history.broken_rules[name, key] = message
+        if attempts:
+            history.spent = self.spent(row_id)
+        for name, key, value in self.db.execute(
+            "SELECT name, key, value FROM facts WHERE row_id = ?", (row_id,)
+        ):
+            history.facts[name, key] = value
+        return history
+
+    def rows(self) -> Iterator[RowRecord]:
+        for values in self.db.execute(f"SELECT {_ROW} FROM rows ORDER BY rowid"):
+            yield self._record(*values)
+
+    def listing(self) -> Iterator[Listed]:
+        query = f"SELECT label, extra, {_ROW} FROM listing JOIN rows ON id = row_id ORDER BY position"
+        for label, extra, *values in self.db.execute(query):
+            record = self._record(*values)
+            yield Listed(record, json.loads(label), json.loads(extra), self.spent(record.id))
+
+    def _record(self, row_id: str, setup: str, *values: Any) -> RowRecord:
+        if setup not in self._setups:
+            (text,) = self.db.execute("SELECT text FROM texts WHERE digest = ?", (setup,)).fetchone()
+            self._setups[setup] = Block(text)
+        row_input, status, result, code, message, used = values
+        return RowRecord(
+            row_id, self._setups[setup], row_input, status, result, code, message, json.loads(used)
+        )
+
+
+def is_blank(db: sqlite3.Connection, path: Path) -> bool:
+    """Whether the database has no tables yet. Raises unless it is blank or a journal that we can read."""
+    if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+        return True
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise unreadable(path, "it is some other database")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+        message = f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade it."
+        raise InputError("journal_too_new", message)
+    return False
+
+
+def unreadable(path: Path, why: object) -> InputError:
+    message = f"{path} cannot be used as a journal ({why}). It was left as it is; name another directory."
+    return InputError("journal_unreadable", message)
+
+
+def read_only_uri(path: Path) -> str:
+    # Without a write-ahead log nobody is writing, and `immutable` keeps SQLite from creating one.
+    has_log = path.with_name(f"{path.name}-wal").exists()
+    return f"{path.resolve().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
+
+
+@contextmanager
+def read_journal(directory: Path) -> Iterator[Reader]:
+    path = directory / FILE_NAME
+    missing = InputError("journal_missing", f"{directory} holds no run. Name the --out of an earlier one.")
+    if not path.is_file():
+        raise missing
+    try:
+        with closing(sqlite3.connect(read_only_uri(path), uri=True, check_same_thread=False)) as db:
+            if is_blank(db, path):
+                raise missing
+            yield Reader(db)
+    except sqlite3.DatabaseError as error:
+        raise unreadable(path, error) from None

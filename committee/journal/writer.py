@@ -1,0 +1,117 @@
+"""The statements that change a journal. The caller holds the transaction."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Mapping
+
+from committee.calls.call import Block, Schema
+from committee.calls.money import Price, Tokens
+from committee.calls.text import canonical_json
+from committee.calls.usage import Outcome
+from committee.journal.interface import Attempt, RowRecord
+from committee.journal.reader import BILLED, Reader
+
+_REMEMBERED_DIGESTS = 20_000
+_COPIED = """row_id, name, key, model, prompt, schema, waited_for, input_bound, output_limit,
+    started_at, finished_at, reply, input_tokens, output_tokens, cached_tokens, cache_written_tokens"""
+
+
+class Writer(Reader):
+    def __init__(self, db: sqlite3.Connection) -> None:
+        super().__init__(db)
+        self.stored: set[str] = set()  # digests known to be in `texts`; a rollback must clear it
+
+    def reserve(self, attempt: Attempt) -> None:
+        blocks, schema = attempt.request.prompt.blocks, attempt.request.schema
+        self._store([*blocks, schema])
+        attempt.number = self.db.execute(
+            """INSERT INTO attempts (row_id, name, key, model, prompt, schema, waited_for,
+                                     input_bound, output_limit, reserved, started_at)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            (
+                attempt.row_id,
+                attempt.name,
+                attempt.key,
+                attempt.model,
+                " ".join([block.digest for block in blocks]),
+                schema.digest,
+                json.dumps(attempt.waited_for),
+                attempt.bound.input,
+                attempt.bound.output,
+                attempt.reserved,
+                attempt.started_at,
+            ),
+        ).lastrowid
+
+    def settle(self, attempt: Attempt, outcome: Outcome, finished_at: float) -> None:
+        tokens = outcome.tokens
+        counts = (tokens.input, tokens.output, tokens.cached, tokens.cache_written) if tokens else (None,) * 4
+        why = (outcome.code, outcome.message)
+        self.db.execute(
+            """UPDATE attempts SET finished_at = ?, ending = ?, reply = ?, code = ?, message = ?, cost = ?,
+                   input_tokens = ?, output_tokens = ?, cached_tokens = ?, cache_written_tokens = ?
+               WHERE number = ?""",
+            (finished_at, outcome.ending, outcome.reply, *why, outcome.cost, *counts, attempt.number),
+        )
+
+    def remember(self, row_id: str, name: str, key: str, value: str) -> None:
+        self.db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?)", (row_id, name, key, value))
+
+    def record(self, row: RowRecord) -> None:
+        self._store([row.setup])
+        state = (row.status, row.result, row.error_code, row.error_message, json.dumps(row.used))
+        self.db.execute(
+            """INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+                   setup = excluded.setup, status = excluded.status, result = excluded.result,
+                   error_code = excluded.error_code, error_message = excluded.error_message,
+                   used = excluded.used, input = excluded.input""",
+            (row.id, row.setup.digest, *state, row.input),
+        )
+
+    def list_row(self, position: int, row_id: str, label: object, extra: Mapping[str, object]) -> None:
+        values = (position, row_id, canonical_json(label), json.dumps(extra, allow_nan=False))
+        self.db.execute("INSERT OR REPLACE INTO listing VALUES (?, ?, ?, ?)", values)
+
+    def end_listing(self, count: int) -> None:
+        self.db.execute("DELETE FROM listing WHERE position >= ?", (count,))
+
+    def set_limits(self, limits: Mapping[str, int]) -> None:
+        self.db.executemany("INSERT OR REPLACE INTO limits VALUES (?, ?)", limits.items())
+
+    def price_late(self, model: str, price: Price) -> None:
+        """Put a price on attempts that were made while the model had none."""
+        query = f"""SELECT number, input_bound, output_limit,
+                           input_tokens, output_tokens, cached_tokens, cache_written_tokens
+                    FROM attempts WHERE reserved IS NULL AND model = ? AND {BILLED} AND number > ?
+                    ORDER BY number LIMIT 1000"""
+        number = 0
+        while attempts := self.db.execute(query, (model, number)).fetchall():
+            for number, input_bound, output_limit, *counts in attempts:
+                cost = None if counts[0] is None else price.cost(Tokens(*counts))
+                values = (price.worst(Tokens(input_bound, output_limit)), cost, number)
+                self.db.execute("UPDATE attempts SET reserved = ?, cost = ? WHERE number = ?", values)
+
+    def adopt(self, earlier: Reader, row_id: str) -> None:
+        """Copy another run's answers for a row, free of charge, so that this journal stands alone."""
+        known = self.history(row_id)
+        query = f"SELECT {_COPIED} FROM attempts WHERE row_id = ? AND ending IN ('answered', 'reused')"
+        for values in earlier.db.execute(query + " ORDER BY number", (row_id,)).fetchall():
+            _, name, key, _, prompt, schema, *_ = values
+            if (name, key) in known.replies:
+                continue
+            marks = ", ".join("?" * len(values))
+            self.db.execute(f"INSERT INTO attempts (ending, {_COPIED}) VALUES ('reused', {marks})", values)
+            for digest in {*prompt.split(), schema} - self.stored:
+                texts = earlier.db.execute("SELECT * FROM texts WHERE digest = ?", (digest,))
+                self.db.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", texts)
+        facts = earlier.db.execute("SELECT * FROM facts WHERE row_id = ?", (row_id,))
+        self.db.executemany("INSERT OR IGNORE INTO facts VALUES (?, ?, ?, ?)", facts)
+
+    def _store(self, texts: Iterable[Block | Schema]) -> None:
+        if len(self.stored) > _REMEMBERED_DIGESTS:
+            self.stored.clear()
+        for item in texts:
+            if item.digest not in self.stored:
+                text = item.text if isinstance(item, Block) else canonical_json(item.body)
+                self.db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (item.digest, text))
+                self.stored.add(item.digest)

@@ -1,0 +1,1 @@
+"""One task graph for every judge call: slots, budget, retries and reuse."""

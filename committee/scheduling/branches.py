@@ -1,0 +1,44 @@
+"""Running branches side by side, and remembering which calls each one has waited for."""
+
+from collections.abc import Awaitable, Coroutine, Iterable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import anyio
+
+from committee.calls.errors import VerifierError
+
+T = TypeVar("T")
+
+# The latest calls that the running branch has awaited: the edges into its next call.
+# Branches share one `Run`, so this has to follow the task.
+frontier: ContextVar[tuple[str, ...]] = ContextVar("frontier", default=())
+
+
+async def all_branches(branches: Iterable[Awaitable[T]]) -> list[T]:
+    """A failure cancels nothing: the other branches are paid for, and a resume will want them."""
+    listed = list(branches)
+    results: list[Any] = [None] * len(listed)
+    errors: dict[int, VerifierError] = {}
+    reached: list[tuple[str, ...]] = [()] * len(listed)
+
+    async def follow(index: int) -> None:
+        try:
+            results[index] = await listed[index]
+        except VerifierError as error:
+            errors[index] = error
+        reached[index] = frontier.get()
+
+    try:
+        async with anyio.create_task_group() as group:
+            for index in range(len(listed)):
+                group.start_soon(follow, index)
+    finally:
+        for branch in listed:
+            if isinstance(branch, Coroutine):
+                branch.close()  # one that was cancelled before it began
+    if errors:
+        raise errors[min(errors)]
+    if listed:
+        frontier.set(tuple(dict.fromkeys(name for names in reached for name in names)))
+    return results

@@ -1,0 +1,86 @@
+"""The two things that can hold a call back: an account, and an endpoint's room."""
+
+import math
+from dataclasses import dataclass, field
+
+from committee.calls.money import FREE, Charge
+
+_MAX_PATIENCE = 32
+
+
+@dataclass(eq=False, slots=True)
+class Account:
+    """A cap and a budget. Accounts nest: a call needs room in every account that it draws on."""
+
+    cap: float = math.inf
+    max_calls: float = math.inf
+    max_nanos: float = math.inf
+    charged: Charge = FREE  # settled charges, and the reservations of calls in flight
+    in_flight: int = 0
+    # What each begun row may still need, by the row's number.
+    claims: dict[int, Charge] = field(default_factory=dict)
+    claimed: Charge = FREE
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_calls != math.inf or self.max_nanos != math.inf
+
+    def affords(self, charge: Charge) -> bool:
+        return (
+            self.charged.calls + charge.calls <= self.max_calls
+            and self.charged.nanos + charge.nanos <= self.max_nanos
+        )
+
+    def must_finish_older_rows(self, row: int, need: Charge) -> bool:
+        """Whether beginning `row` could take what older rows need to reach a verdict."""
+        if row in self.claims or self.affords(self.claimed + need):
+            return False
+        return any(other < row for other in self.claims)
+
+    def claim(self, row: int, need: Charge) -> None:
+        self.claimed += need - self.claims.get(row, FREE)
+        self.claims[row] = need
+
+    def release(self, row: int) -> None:
+        self.claimed -= self.claims.pop(row, FREE)
+
+
+@dataclass(eq=False, slots=True)
+class Endpoint:
+    """How many calls a server takes at once: less after it pushes back, then slowly more."""
+
+    name: str
+    ceiling: int
+    limit: int = field(init=False)
+    in_flight: int = 0
+    paused: bool = False
+    _streak: int = 0
+    _patience: int = 1
+    _probing: bool = False
+
+    def __post_init__(self) -> None:
+        self.limit = self.ceiling
+
+    @property
+    def has_room(self) -> bool:
+        return not self.paused and self.in_flight < self.limit
+
+    def pushed_back(self) -> None:
+        """The calls still in flight were taken, which is the best guess at what the server allows."""
+        self.limit = max(1, min(self.limit, max(self.in_flight, self.limit // 2)))
+        self._streak = 0
+        if self._probing:
+            # Each failed probe doubles the wait for the next, so refusals taper off.
+            self._patience = min(2 * self._patience, _MAX_PATIENCE)
+            self._probing = False
+
+    def accepted(self) -> None:
+        if self.limit == self.ceiling:
+            return
+        self._streak += 1
+        if self._streak >= self.limit * self._patience:
+            if self._probing:
+                self._patience = max(1, self._patience // 2)
+            self.limit = min(self.ceiling, self.limit + max(1, self.limit // 8))
+            self._streak = 0
+            self._probing = True

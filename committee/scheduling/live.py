@@ -1,0 +1,216 @@
+"""The `Run` that calls judges: reuse, reserve, send, commit, and only then act."""
+
+import json
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from string import Template
+from typing import Any, TypeVar
+
+import anyio
+
+from committee.calls.call import Call
+from committee.calls.errors import InvalidReply, RunStopped
+from committee.calls.model import Fault, Model, Remedy, Reply, Request, token_bound
+from committee.calls.money import FREE, Charge
+from committee.calls.reply import parse_reply
+from committee.calls.text import canonical_json, digest, packaged_text
+from committee.calls.usage import Ending, Outcome, Tally, Usage
+from committee.journal.interface import Attempt, History, Journal
+from committee.scheduling.branches import all_branches, frontier
+from committee.scheduling.dispatcher import Ticket
+from committee.scheduling.retries import RATE_LIMIT_PATIENCE, Attempts, Health
+from committee.scheduling.scheduler import Caller, Scheduler
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_NEVER_SENT = Outcome("unbilled", code="not_sent")
+_ABANDONED = Outcome("failed", code="cancelled")
+
+
+@dataclass(slots=True)
+class Engine:
+    """What all rows share."""
+
+    scheduler: Scheduler
+    journal: Journal
+    models: Mapping[str, Model]
+    spent: Tally = field(default_factory=Tally)
+    health: defaultdict[str, Health] = field(default_factory=lambda: defaultdict(Health))
+
+
+@dataclass(frozen=True, slots=True)
+class _Answer:
+    value: Any
+
+
+class LiveRun:
+    """One row's calls. `used` ends up naming the stored reply behind each of them."""
+
+    def __init__(self, engine: Engine, caller: Caller, row_id: str, *, most_calls: int) -> None:
+        self._engine = engine
+        self._caller = caller
+        self._row = engine.scheduler.open_row()
+        self._history = History(row_id)
+        self._calls_to_come = most_calls
+        self._names: set[str] = set()
+        self.used: dict[str, str] = {}
+
+    @property
+    def usage(self) -> Usage:
+        """All that the row has ever cost."""
+        return self._history.spent.usage()
+
+    async def execute(self, protocol: Callable[[], Awaitable[T]]) -> T:
+        """Run the row's protocol, which is to make its calls through this object."""
+        outer = frontier.set(())
+        try:
+            self._history = await self._engine.journal.history(self._history.row_id)
+            return await protocol()
+        finally:
+            frontier.reset(outer)
+            self._engine.scheduler.close_row(self._caller, self._row)
+
+    async def ask(self, name: str, call: Call[T]) -> T:
+        self._take(name)
+        self._calls_to_come = max(0, self._calls_to_come - 1)
+        model = self._engine.models[call.judge.model]
+        key = call.key(model.identity)
+        try:
+            value = self._history.answer(name, key, call)
+        except LookupError:
+            try:
+                value = await self._obtain(name, key, call, model)
+            except RunStopped as stop:
+                if self._caller.refusal(self._row) is None:
+                    self._engine.scheduler.stop(self._caller, stop)
+                raise
+        self.used[name] = key
+        frontier.set((name,))
+        return value
+
+    async def once(self, name: str, inputs: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
+        self._take(name)
+        key = digest(inputs)
+        if (stored := self._history.facts.get((name, key))) is None:
+            stored = canonical_json(await fetch())
+            await self._engine.journal.remember(self._history.row_id, name, key, stored)
+        self.used[name] = key
+        frontier.set((name,))
+        return json.loads(stored)  # also the first time, so that a resume sees the very same value
+
+    async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
+        return await all_branches(branches)
+
+    def _take(self, name: str) -> None:
+        assert name not in self._names, f"a protocol used the name {name!r} twice in one row"
+        self._names.add(name)
+
+    async def _obtain(self, name: str, key: str, call: Call[T], model: Model) -> T:
+        attempts = Attempts(name, call.judge.max_attempts)
+        broken_rule = self._history.broken_rules.get((name, key))
+        while True:
+            prompt = call.prompt
+            if broken_rule:
+                correction = Template(packaged_text(__package__, "reask.md"))
+                prompt = prompt.followed_by(correction.substitute(rule=broken_rule))
+            request = model.request(call.judge, prompt, call.schema)
+            result = await self._attempt(name, key, call, model, request)
+            if isinstance(result, _Answer):
+                value: T = result.value
+                return value
+            if isinstance(result, InvalidReply):
+                attempts.use(result.code, result.message)
+                broken_rule = result.message
+            else:
+                health = self._engine.health[model.endpoint]
+                pause = attempts.pause_after(result, health, anyio.current_time())
+                await self._engine.scheduler.back_off(self._caller, pause)
+
+    async def _attempt(
+        self, name: str, key: str, call: Call[T], model: Model, request: Request
+    ) -> _Answer | InvalidReply | Fault:
+        """Hold a slot from the reservation until the outcome is committed."""
+        scheduler, journal, caller = self._engine.scheduler, self._engine.journal, self._caller
+        bound = token_bound(request)
+        reserved = model.dearest.worst(bound) if model.dearest else None
+        ticket = Ticket(
+            caller.lane, self._row, scheduler.endpoint(model), caller.accounts,
+            Charge(1, reserved or 0), self._calls_to_come,
+        )  # fmt: skip
+        await scheduler.acquire(caller, ticket)
+        attempt = Attempt(
+            self._history.row_id, name, key, model.name, request, bound, reserved, frontier.get(), time.time()
+        )
+        # `outcome` always says what is true if this is cancelled at the next await.
+        outcome, overloaded = _NEVER_SENT, False
+        try:
+            try:
+                await journal.reserve(attempt)
+                if caller.stopped:
+                    raise RunStopped(caller.stopped.code, caller.stopped.message)
+                outcome = _ABANDONED
+                response = await _send(model, request)
+                result, outcome = _judge_response(response, call, model)
+                overloaded = self._heed(response, model, ticket)
+            finally:
+                committed = journal.settle(attempt, outcome, time.time())
+            await committed
+        except RunStopped as stop:
+            scheduler.stop(caller, stop)  # before the slot goes to another call
+            raise
+        finally:
+            self._history.spent.count(outcome, reserved)
+            self._engine.spent.count(outcome, reserved)
+            scheduler.settle(ticket, _charge(outcome, ticket), pushed_back=overloaded)
+        if log.isEnabledFor(logging.DEBUG):
+            context = {"row": attempt.row_id, "call": name, "code": outcome.code, "reason": outcome.message}
+            log.debug(outcome.ending, extra=context)
+        return result
+
+    def _heed(self, response: Reply | Fault, model: Model, ticket: Ticket) -> bool:
+        """Act at once on what a response says about the endpoint. Returns whether it is overloaded."""
+        engine = self._engine
+        if isinstance(response, Reply) or response.remedy not in (Remedy.WAIT, Remedy.RECONNECT):
+            engine.health[model.endpoint].answered()
+        if isinstance(response, Reply):
+            return False
+        if response.remedy is Remedy.STOP_RUN:
+            engine.scheduler.stop(self._caller, RunStopped(response.code, response.message))
+        elif response.retry_after:
+            engine.scheduler.pause(ticket.endpoint, min(response.retry_after, RATE_LIMIT_PATIENCE))
+        return response.overloaded
+
+
+async def _send(model: Model, request: Request) -> Reply | Fault:
+    with anyio.move_on_after(request.judge.timeout):
+        return await model.send(request)
+    message = f"{model.name} gave no reply in {request.judge.timeout:g} s. Raise --timeout if it needs more."
+    return Fault(Remedy.RETRY, "provider_timeout", message)
+
+
+def _judge_response(
+    response: Reply | Fault, call: Call[T], model: Model
+) -> tuple[_Answer | InvalidReply | Fault, Outcome]:
+    def outcome(ending: Ending, reply: Reply | None, why: Fault | InvalidReply | None = None) -> Outcome:
+        tokens = reply.tokens if reply else None
+        cost = model.price().cost(tokens) if model.price and tokens else None
+        text = reply.text if reply else None
+        return Outcome(ending, text, tokens, cost, why.code if why else None, why.message if why else None)
+
+    if isinstance(response, Fault):
+        return response, outcome("failed" if response.billed else "unbilled", response.partial, response)
+    try:
+        value = call.read(parse_reply(response.text))
+    except InvalidReply as invalid:
+        return invalid, outcome("invalid", response, invalid)
+    return _Answer(value), outcome("answered", response)
+
+
+def _charge(outcome: Outcome, ticket: Ticket) -> Charge:
+    if outcome.ending == "unbilled":
+        return FREE
+    return ticket.reservation if outcome.cost is None else Charge(1, outcome.cost)

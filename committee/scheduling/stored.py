@@ -1,0 +1,73 @@
+"""The `Run` that only serves stored replies. It costs nothing and needs no server."""
+
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from committee.calls.call import Call
+from committee.calls.errors import VerifierError
+from committee.calls.model import Model
+from committee.calls.text import digest
+from committee.journal.interface import History
+
+T = TypeVar("T")
+
+
+class NotStored(VerifierError):
+    """The protocol needs something that the journal does not hold."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__("not_in_journal", f"The journal holds no valid answer for {name}.")
+
+
+class StoredRun:
+    """`missing` collects the calls that a live run would send first."""
+
+    def __init__(self, history: History, key_of: Callable[[str, Call[Any] | object], str]) -> None:
+        self._history = history
+        self._key_of = key_of
+        self.used: dict[str, str] = {}
+        self.missing: dict[str, Call[Any]] = {}
+
+    @classmethod
+    def by_question(cls, history: History, models: Mapping[str, Model]) -> "StoredRun":
+        """Serve only answers to exactly the questions that are asked now."""
+
+        def key_of(_: str, asked: Call[Any] | object) -> str:
+            return asked.key(models[asked.judge.model].identity) if isinstance(asked, Call) else digest(asked)
+
+        return cls(history, key_of)
+
+    @classmethod
+    def as_recorded(cls, history: History, used: Mapping[str, str]) -> "StoredRun":
+        """Serve the answers behind a recorded result, however the prompts have changed since."""
+        return cls(history, lambda name, _: used.get(name, ""))
+
+    async def ask(self, name: str, call: Call[T]) -> T:
+        key = self._key_of(name, call)
+        try:
+            value = self._history.answer(name, key, call)
+        except LookupError:
+            self.missing[name] = call
+            raise NotStored(name) from None
+        self.used[name] = key
+        return value
+
+    async def once(self, name: str, inputs: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
+        key = self._key_of(name, inputs)
+        if (stored := self._history.facts.get((name, key))) is None:
+            raise NotStored(name)
+        self.used[name] = key
+        return json.loads(stored)
+
+    async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
+        # Nothing here waits, so taking the branches in turn is the same and far cheaper than tasks.
+        results, errors = [], []
+        for branch in branches:
+            try:
+                results.append(await branch)
+            except VerifierError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return results
