@@ -1,0 +1,1 @@
+"""Three wire formats as pure functions, a table of quirks, and the I/O around them."""

@@ -1,0 +1,1 @@
+"""The embedded provider: the server of llama.cpp, inside this process."""

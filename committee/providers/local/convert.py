@@ -1,0 +1,117 @@
+"""Writing a model of the SmolLM2 family as an 8-bit GGUF file."""
+
+import json
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from committee.calls.errors import InputError
+
+Fetch = Callable[[str], Path]
+Weights = NDArray[np.float32]
+
+_PRE_TOKENIZER = ["Digits", "ByteLevel"]
+
+
+def convert(repository: str, fetch: Fetch, target: Path) -> None:
+    config = _json(fetch("config.json"))
+    # Another architecture or tokenizer would load and then talk nonsense, so it is refused.
+    if config.get("model_type") != "llama" or config.get("rope_scaling"):
+        raise _unsupported(repository, "its architecture differs")
+    tokenizer = _json(fetch("tokenizer.json"))
+    steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])
+    if [step["type"] for step in steps] != _PRE_TOKENIZER:
+        raise _unsupported(repository, "its tokenizer differs")
+    if not (template := _json(fetch("tokenizer_config.json")).get("chat_template")):
+        raise _unsupported(repository, "it has no chat template")
+
+    out = gguf.GGUFWriter(target, "llama")
+    out.add_name(repository)
+    _add_shape(out, config)
+    _add_vocabulary(out, config, tokenizer)
+    out.add_chat_template(template)
+    _add_weights(out, config, _tensors(repository, fetch("model.safetensors")))
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_tensors_to_file()
+    out.close()
+
+
+def _json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def _unsupported(repository: str, why: str) -> InputError:
+    return InputError(
+        "local_model",
+        f"Only SmolLM2 chat models are converted here, and {repository} is not one: {why}. "
+        "Name a GGUF file instead, as local:OWNER/REPOSITORY/FILE.gguf or by its path.",
+    )
+
+
+def _add_shape(out: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    out.add_context_length(config["max_position_embeddings"])
+    out.add_embedding_length(config["hidden_size"])
+    out.add_block_count(config["num_hidden_layers"])
+    out.add_feed_forward_length(config["intermediate_size"])
+    out.add_head_count(config["num_attention_heads"])
+    out.add_head_count_kv(config["num_key_value_heads"])
+    out.add_rope_freq_base(config["rope_theta"])
+    out.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    out.add_layer_norm_rms_eps(config["rms_norm_eps"])
+
+
+def _add_vocabulary(out: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
+    vocabulary = tokenizer["model"]["vocab"]
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    kinds = gguf.TokenType
+    out.add_tokenizer_model("gpt2")
+    out.add_tokenizer_pre("smollm")
+    out.add_token_list(tokens)
+    out.add_token_types([kinds.CONTROL if token in special else kinds.NORMAL for token in tokens])
+    out.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    out.add_bos_token_id(config["bos_token_id"])
+    out.add_eos_token_id(config["eos_token_id"])
+    out.add_add_bos_token(False)
+
+
+def _add_weights(
+    out: gguf.GGUFWriter, config: dict[str, Any], tensors: Iterator[tuple[str, Weights]]
+) -> None:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    q8 = gguf.GGMLQuantizationType.Q8_0
+    for name, weights in tensors:
+        if name.endswith("q_proj.weight"):
+            weights = _interleave(weights, config["num_attention_heads"])
+        elif name.endswith("k_proj.weight"):
+            weights = _interleave(weights, config["num_key_value_heads"])
+        new_name = names.get_name(name, try_suffixes=(".weight",)) or name
+        if weights.ndim == 1:
+            out.add_tensor(new_name, weights)
+        else:
+            out.add_tensor(new_name, gguf.quantize(weights, q8), raw_dtype=q8)
+
+
+def _tensors(repository: str, path: Path) -> Iterator[tuple[str, Weights]]:
+    """numpy has no bfloat16, so the bits are widened to float32 here."""
+    raw = path.read_bytes()
+    (size,) = struct.unpack("<Q", raw[:8])
+    for name, entry in json.loads(raw[8 : 8 + size]).items():
+        if name == "__metadata__":
+            continue
+        if entry["dtype"] != "BF16":
+            raise _unsupported(repository, f"its weights are {entry['dtype']}")
+        start, end = (8 + size + offset for offset in entry["data_offsets"])
+        bits = np.frombuffer(raw[start:end], dtype="<u2").astype(np.uint32) << 16
+        yield name, bits.view(np.float32).reshape(entry["shape"])
+
+
+def _interleave(weights: Weights, heads: int) -> Weights:
+    """Reorder rotary halves into the adjacent pairs that llama.cpp rotates."""
+    return weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)

@@ -1,0 +1,121 @@
+"""Opening every model that a run names."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import anyio
+
+from committee.calls.call import Judge
+from committee.calls.errors import InputError
+from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Model
+from committee.calls.money import Price
+from committee.providers.function import JudgeFunction, ask_function
+from committee.providers.http import Connection
+from committee.providers.local.server import LocalServer
+from committee.providers.prices import Tariff, listed_tariff
+from committee.providers.remote import Description, Remote
+from committee.providers.targets import Host, Target, resolve_targets
+
+_TINY_PARAMETERS = 10**9
+_TINY_OUTPUT_TOKENS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSettings:
+    host: Host
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    context_tokens: int | None = None
+    functions: Mapping[str, JudgeFunction] = field(default_factory=dict)
+    needs_keys: bool = True
+
+    def price_of(self, name: str) -> Price | None:
+        """A price may be given with or without the provider's prefix."""
+        return self.prices.get(name) or self.prices.get(name.partition(":")[2])
+
+
+async def open_models(
+    judges: Sequence[Judge], settings: ModelSettings, stack: AsyncExitStack
+) -> dict[str, Model]:
+    """Every mistake in the settings is raised before the first connection is made."""
+    names = list(dict.fromkeys(judge.model for judge in judges))
+    targets = resolve_targets([name for name in names if name not in settings.functions], settings.host)
+    for judge in judges:
+        if target := targets.get(judge.model):
+            _check(judge, target, settings)
+    models = {}
+    for name in names:
+        if name in targets:
+            models[name] = await _open(name, targets[name], settings, stack)
+        else:
+            model = Model(name, name, name, partial(ask_function, settings.functions[name]))
+            models[name] = _sized(_priced(model, settings, None), settings.context_tokens)
+    return models
+
+
+def _check(judge: Judge, target: Target, settings: ModelSettings) -> None:
+    if target.missing_key and settings.needs_keys:
+        raise target.missing_key
+    if judge.temperature is not None and not target.quirks.takes_temperature:
+        raise InputError(
+            "temperature_unsupported", f"{judge.model} takes no temperature. Drop --temperature."
+        )
+
+
+async def _open(name: str, target: Target, settings: ModelSettings, stack: AsyncExitStack) -> Model:
+    quirks, environ = target.quirks, settings.host.environ
+    if target.provider == "local":
+        server = LocalServer()
+        stack.callback(server.stop)
+        # Abandoned on cancellation, so that Ctrl-C need not wait for a download.
+        start = partial(server.start, target.model, settings.context_tokens, environ)
+        await anyio.to_thread.run_sync(start, abandon_on_cancel=True)
+        target = replace(target, base_url=server.url, key=server.key)
+        identity, endpoint = f"local {server.file_digest}", name
+        tariff: Tariff | None = Tariff.fixed(Price.flat(0, 0))
+    else:
+        identity, endpoint = f"{target.provider} {target.base_url} {target.model}", target.server
+        tariff = listed_tariff(quirks.price_list, target.model) if quirks.price_list else None
+
+    connection = Connection(target.base_url)
+    stack.push_async_callback(connection.aclose)
+    marks_cache = quirks.always_marks_cache or bool(
+        quirks.cache_mark and tariff and tariff.charges_for_cache_writes
+    )
+    window = settings.context_tokens or quirks.silent_window
+    remote = Remote(target, connection, marks_cache=marks_cache, window=window)
+    told = await remote.describe()
+    slots_variable = environ.get(quirks.slots_variable or "", "")
+    slots = told.slots or (int(slots_variable) if slots_variable.isdecimal() else 0) or quirks.slots
+    model = Model(name, identity, endpoint, remote.send, slots=slots, pays_to_cache=marks_cache)
+    window = told.context_tokens or window or (tariff.context_tokens if tariff else None)
+    return _with_caution(_sized(_priced(model, settings, tariff), window), told)
+
+
+def _priced(model: Model, settings: ModelSettings, tariff: Tariff | None) -> Model:
+    if given := settings.price_of(model.name):
+        tariff = Tariff.fixed(given.with_cache_surcharge() if model.pays_to_cache else given)
+    return replace(model, price=tariff.now, dearest=tariff.dearest) if tariff else model
+
+
+def _sized(model: Model, window: int | None) -> Model:
+    """A small window must leave most of its room to the prompt."""
+    if window is None:
+        return model
+    share = window // 4 if window >= 16384 else window // 8
+    return replace(
+        model, context_tokens=window, default_output_tokens=max(1, min(DEFAULT_OUTPUT_TOKENS, share))
+    )
+
+
+def _with_caution(model: Model, told: Description) -> Model:
+    if not told.parameters or told.parameters >= _TINY_PARAMETERS:
+        return model
+    notice = (
+        f"{model.name} has only {told.parameters / 10**6:.0f} million parameters. So small a model shows "
+        "only that the machinery works: its verdicts mean nothing."
+    )
+    return replace(
+        model, notice=notice, default_output_tokens=min(model.default_output_tokens, _TINY_OUTPUT_TOKENS)
+    )

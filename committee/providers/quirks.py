@@ -1,0 +1,146 @@
+"""How each provider differs from the others, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    wire: Literal["chat", "responses", "messages"] = "chat"
+    base_url: str | None = None
+    url_variable: str | None = None
+    url_path: str = ""  # completes an address that has no path
+    key_variables: tuple[str, ...] = ()
+    key_header: str | None = None  # None: a bearer token
+    needs_key: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict)
+    price_list: str | None = None  # the provider's id in genai-prices
+
+    limit_field: str = "max_tokens"
+    effort_style: Literal["flat", "nested", "thinking_switch"] = "flat"
+    takes_temperature: bool = True
+    extra_fields: Mapping[str, Any] = field(default_factory=dict)
+    takes_schema: bool = True
+    schema_bounds: bool = True  # lengths and counts
+    schema_unions: bool = True  # alternatives that are objects with the same keys
+    cache_key: bool = False
+    # Put on the last shared block, for models that charge for writing to the cache.
+    cache_mark: Mapping[str, Any] = field(default_factory=dict)
+    cache_fields: Mapping[str, Any] = field(default_factory=dict)
+    always_marks_cache: bool = False
+
+    describes_itself: Literal["props", "models"] | None = None
+    slots: int | None = None
+    slots_variable: str | None = None
+    # The window of a server that cuts longer prompts without saying so.
+    silent_window: int | None = None
+
+
+_OPENAI = Quirks(
+    base_url="https://api.openai.com/v1",
+    url_variable="OPENAI_BASE_URL",
+    key_variables=("OPENAI_API_KEY",),
+    needs_key=True,
+    price_list="openai",
+    limit_field="max_completion_tokens",
+    extra_fields={"store": False},
+    schema_unions=False,
+    cache_key=True,
+    cache_mark={"prompt_cache_breakpoint": {"mode": "explicit"}},
+    cache_fields={"prompt_cache_options": {"mode": "explicit"}},
+)
+_EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
+
+COMPATIBLE = Quirks()
+FINE_TUNED = replace(_OPENAI, schema_bounds=False)
+
+PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
+    "openai": _OPENAI,
+    "openai-responses": replace(_OPENAI, wire="responses"),
+    "azure": Quirks(
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        url_path="/openai/v1",
+        key_variables=("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        needs_key=True,
+        price_list="azure",
+        limit_field="max_completion_tokens",
+        schema_bounds=False,
+        schema_unions=False,
+    ),
+    "anthropic": Quirks(
+        wire="messages",
+        base_url="https://api.anthropic.com/v1",
+        url_variable="ANTHROPIC_BASE_URL",
+        url_path="/v1",
+        key_variables=("ANTHROPIC_API_KEY",),
+        key_header="x-api-key",
+        needs_key=True,
+        headers={"anthropic-version": "2026-10-21"},
+        price_list="anthropic",
+        takes_temperature=False,
+        schema_bounds=False,
+        cache_mark=_EPHEMERAL,
+        always_marks_cache=True,
+    ),
+    "gemini": Quirks(
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        needs_key=True,
+        price_list="google",
+        schema_bounds=False,
+        schema_unions=False,
+    ),
+    "deepseek": Quirks(
+        base_url="https://api.deepseek.com",
+        key_variables=("DEEPSEEK_API_KEY",),
+        needs_key=True,
+        price_list="deepseek",
+        effort_style="thinking_switch",
+        takes_schema=False,
+    ),
+    "openrouter": Quirks(
+        base_url="https://openrouter.ai/api/v1",
+        key_variables=("OPENROUTER_API_KEY",),
+        needs_key=True,
+        price_list="openrouter",
+        effort_style="nested",
+        # Otherwise an upstream may drop the schema without a word.
+        extra_fields={"provider": {"require_parameters": True, "allow_fallbacks": False}},
+        schema_bounds=False,
+        schema_unions=False,
+        cache_mark=_EPHEMERAL,
+    ),
+    "vllm": Quirks(
+        base_url="http://127.0.0.1:8000/v1",
+        url_path="/v1",
+        key_variables=("VLLM_API_KEY",),
+        describes_itself="models",
+    ),
+    "sglang": Quirks(
+        base_url="http://127.0.0.1:30000/v1",
+        url_path="/v1",
+        key_variables=("SGLANG_API_KEY",),
+        describes_itself="models",
+    ),
+    "llamacpp": Quirks(
+        base_url="http://127.0.0.1:8080/v1",
+        url_path="/v1",
+        key_variables=("LLAMA_API_KEY",),
+        describes_itself="props",
+        slots=1,
+    ),
+    "ollama": Quirks(
+        base_url="http://127.0.0.1:11434/v1",
+        url_variable="OLLAMA_HOST",
+        url_path="/v1",
+        key_variables=("OLLAMA_API_KEY",),
+        slots=1,
+        slots_variable="OLLAMA_NUM_PARALLEL",
+        silent_window=4096,
+    ),
+    "compatible": COMPATIBLE,
+    "local": Quirks(describes_itself="props", slots=1),
+})  # fmt: skip

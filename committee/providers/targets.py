@@ -1,0 +1,136 @@
+"""From `PROVIDER:NAME` to an address and a key. Both come from the host alone."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from committee.calls.errors import InputError
+from committee.providers.quirks import COMPATIBLE, FINE_TUNED, PROVIDERS, Quirks
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What the person who runs the verifier has said about endpoints."""
+
+    environ: Mapping[str, str] = field(repr=False)
+    base_url: str | None = None
+    endpoints: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    provider: str
+    model: str
+    quirks: Quirks
+    base_url: str = ""
+    key: str | None = field(default=None, repr=False)
+    missing_key: InputError | None = None
+
+    def url(self, path: str) -> str:
+        base, mark, query = self.base_url.partition("?")
+        return f"{base}{path}{mark}{query}"
+
+    @property
+    def server(self) -> str:
+        """Safe to show and to store: no path and no query."""
+        return urlsplit(self.base_url).netloc
+
+    @property
+    def headers(self) -> dict[str, str]:
+        if not self.key:
+            return dict(self.quirks.headers)
+        name = self.quirks.key_header
+        return {
+            **self.quirks.headers,
+            **({name: self.key} if name else {"authorization": f"Bearer {self.key}"}),
+        }
+
+
+def split_name(name: str, endpoints: Mapping[str, str]) -> tuple[str, str]:
+    provider, colon, model = name.partition(":")
+    if not colon or provider == "ft":
+        provider, model = "openai", name
+    provider = provider.lower()
+    if provider not in PROVIDERS and provider not in endpoints:
+        known = [*PROVIDERS, *endpoints]
+        (nearest,) = difflib.get_close_matches(provider, known, n=1, cutoff=0)
+        raise InputError(
+            "unknown_provider",
+            f"The model {name!r} names no known provider. Did you mean '{nearest}:{model}'? Use one of "
+            f"{', '.join(known)}, or add your own with --endpoint {provider}=URL.",
+        )
+    if not model.strip() or not model.isprintable():
+        raise InputError("model_name", f"{name!r} names no model. Write it as PROVIDER:NAME.")
+    return provider, model
+
+
+def resolve_targets(names: Sequence[str], host: Host) -> dict[str, Target]:
+    for prefix in host.endpoints:
+        if not re.fullmatch(r"[a-z][a-z0-9_-]*", prefix) or prefix in ("local", "ft"):
+            advice = "Use letters, digits, - and _, and not 'local' or 'ft'."
+            raise InputError("endpoint_name", f"--endpoint cannot be named {prefix!r}. {advice}")
+    split = {name: split_name(name, host.endpoints) for name in names}
+    remote = sorted({provider for provider, _ in split.values()} - {"local"})
+    if host.base_url and len(remote) > 1:
+        raise InputError(
+            "base_url_ambiguous",
+            f"--base-url (or LLMV_BASE_URL) cannot serve {' and '.join(remote)} at once. "
+            f"Give each address with --endpoint, as in --endpoint {remote[0]}=URL.",
+        )
+    return {name: _target(provider, model, host) for name, (provider, model) in split.items()}
+
+
+def _target(provider: str, model: str, host: Host) -> Target:
+    quirks = PROVIDERS.get(provider, COMPATIBLE)
+    if provider == "local":
+        return Target(provider, model, quirks)
+    if provider == "openai" and model.startswith("ft:"):
+        quirks = FINE_TUNED
+    url = host.endpoints.get(provider) or host.base_url or _url_from_variable(quirks, host) or quirks.base_url
+    if not url:
+        ways = " or ".join(filter(None, ["--base-url", quirks.url_variable]))
+        raise InputError("base_url_missing", f"{provider}:{model} needs its server's address. Set {ways}.")
+    url = _checked_url(url, quirks)
+    variables = (f"LLMV_{provider.upper().replace('-', '_')}_API_KEY", *quirks.key_variables)
+    key = _key(variables, host.environ)
+    missing = None
+    # A gateway in front of a hosted provider may hold the key itself.
+    if not key and quirks.needs_key and quirks.base_url in (None, url):
+        message = f"{provider}:{model} needs an API key. Set {variables[1]}."
+        missing = InputError("provider_credential_missing", message)
+    return Target(provider, model, quirks, url, key, missing)
+
+
+def _url_from_variable(quirks: Quirks, host: Host) -> str | None:
+    value = host.environ.get(quirks.url_variable or "", "").strip()
+    usual = urlsplit(quirks.base_url or "")
+    if value and "://" not in value and usual.port:  # OLLAMA_HOST is a bare host, with or without a port
+        return f"{usual.scheme}://{value if ':' in value else f'{value}:{usual.port}'}"
+    return value
+
+
+def _checked_url(url: str, quirks: Quirks) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if "@" in url.partition("?")[0].split("/", 3)[:3][-1]:
+        raise InputError("base_url", "An address must not hold a password. Put the key in its variable.")
+    if not usable or re.search(r"[\x00-\x20]", url.strip()):
+        advice = "Write it in full, as in http://127.0.0.1:8000/v1."
+        raise InputError("base_url", f"{url.partition('?')[0]!r} is not an HTTP address. {advice}")
+    path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+    return parts._replace(path=path or quirks.url_path, fragment="").geturl()
+
+
+def _key(variables: Sequence[str], environ: Mapping[str, str]) -> str | None:
+    for variable in variables:
+        if key := environ.get(variable, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                message = f"{variable} holds a line break or a character outside ASCII. Copy the key again."
+                raise InputError("provider_credential_invalid", message)
+            return key
+    return None

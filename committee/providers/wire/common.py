@@ -1,0 +1,112 @@
+"""What the wire formats share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from committee.calls.call import Prompt
+from committee.calls.model import Fault, Remedy, Reply, Request
+from committee.calls.money import Tokens
+from committee.calls.text import encodable, shortened
+from committee.providers.quirks import Quirks
+from committee.providers.schemas import schema_to_send
+
+Json = dict[str, Any]
+
+_LARGEST_COUNT = 10**13
+
+
+@dataclass(frozen=True, slots=True)
+class Sending:
+    """A request, and how it is to go to one provider."""
+
+    request: Request
+    model: str
+    quirks: Quirks
+    stream: bool = False
+    marks_cache: bool = False
+
+    @property
+    def schema(self) -> Json | None:
+        """None when only some JSON object can be asked for."""
+        request, quirks = self.request, self.quirks
+        if not quirks.takes_schema or request.judge.response_format == "json_object":
+            return None
+        return schema_to_send(
+            request.schema, request.output_limit, bounds=quirks.schema_bounds, unions=quirks.schema_unions
+        )
+
+    def contents(self, part_type: str) -> tuple[str | list[Json], str | list[Json]]:
+        """The system and the user message: plain text, unless cache marks need it in parts."""
+        prompt = self.request.prompt
+        if not self.marks_cache:
+            return prompt.system.text, prompt.user_text
+        mark = self.quirks.cache_mark
+        return [{"type": part_type, "text": prompt.system.text, **mark}], _parts(prompt, part_type, mark)
+
+    def common_fields(self) -> Json:
+        quirks, prompt = self.quirks, self.request.prompt
+        fields = {"model": self.model, **quirks.extra_fields}
+        if self.request.judge.temperature is not None:
+            fields["temperature"] = self.request.judge.temperature
+        if self.stream:
+            fields["stream"] = True
+        if quirks.cache_key:
+            fields["prompt_cache_key"] = prompt.blocks[prompt.shared].digest[:32]
+        if self.marks_cache:
+            fields.update(quirks.cache_fields)
+        return fields
+
+
+class Wire(Protocol):
+    PATH: str
+
+    def encode(self, sending: Sending) -> Json: ...
+
+    def fold(self, events: Iterable[Json]) -> Json | None:
+        """Join a stream into the body of a whole reply. None if its ending never came."""
+
+    def decode(self, body: Json, output_limit: int) -> Reply | Fault:
+        """May raise `LookupError`, `TypeError` or `AttributeError` on a body of another shape."""
+
+
+def _parts(prompt: Prompt, part_type: str, mark: Mapping[str, Any]) -> list[Json]:
+    return [
+        {"type": part_type, "text": block.text if number == 1 else f"\n\n{block.text}"}
+        | (dict(mark) if number == prompt.shared else {})
+        for number, block in enumerate(prompt.user, start=1)
+    ]
+
+
+def count(usage: object, *path: str) -> int:
+    """The count at `path`, or 0 where there is no sane one."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return int(usage) if isinstance(usage, int | float) and 0 < usage < _LARGEST_COUNT else 0
+
+
+def reply_of(text: str, tokens: Tokens) -> Reply:
+    """No prompt has 0 tokens and no text comes from 0, so such usage counts as not reported."""
+    if not tokens.input or (text and not tokens.output):
+        return Reply(encodable(text), None)
+    cached = min(tokens.cached, tokens.input)
+    written = min(tokens.cache_written, tokens.input - cached)
+    return Reply(encodable(text), Tokens(tokens.input, tokens.output, cached, written))
+
+
+def truncated(reply: Reply, output_limit: int) -> Fault:
+    message = (
+        f"The reply was cut at the output limit of {output_limit:,} tokens, which reasoning counts against. "
+        "Raise --max-output-tokens or lower --reasoning-effort."
+    )
+    return Fault(Remedy.FAIL_CALL, "reply_truncated", message, partial=reply)
+
+
+def refused(reply: Reply, reason: object) -> Fault:
+    message = f"The model declined to answer ({shortened(str(reason))})."
+    return Fault(Remedy.FAIL_CALL, "provider_refusal", message, partial=reply)
+
+
+def unfinished(reply: Reply, reason: object) -> Fault:
+    message = f"The reply did not finish (the server gave the reason {shortened(repr(reason))})."
+    return Fault(Remedy.RETRY, "reply_unfinished", message, partial=reply)

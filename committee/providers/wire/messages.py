@@ -1,0 +1,76 @@
+"""Anthropic's Messages."""
+
+from collections.abc import Iterable
+
+from committee.calls.model import Fault, Remedy, Reply
+from committee.calls.money import Tokens
+from committee.providers.wire.common import Json, Sending, count, refused, reply_of, truncated, unfinished
+
+PATH = "/messages"
+
+
+def encode(sending: Sending) -> Json:
+    request = sending.request
+    system, user = sending.contents("text")
+    body = sending.common_fields()
+    body["system"] = system
+    body["messages"] = [{"role": "user", "content": user}]
+    body["max_tokens"] = request.output_limit
+    output: Json = {}
+    if schema := sending.schema:
+        output["format"] = {"type": "json_schema", "schema": schema}
+    if request.judge.reasoning_effort == "none":
+        body["thinking"] = {"type": "disabled"}
+    elif effort := request.judge.reasoning_effort:
+        body["thinking"] = {"type": "adaptive"}
+        output["effort"] = "low" if effort == "minimal" else effort
+    if output:
+        body["output_config"] = output
+    return body
+
+
+def fold(events: Iterable[Json]) -> Json | None:
+    text, stop_reason = [], None
+    usage: Json = {}
+    for event in events:
+        match event.get("type"):
+            case "message_start":
+                # Its count of output is a placeholder; the true one comes at the end.
+                usage = {**(event["message"].get("usage") or {}), "output_tokens": 0}
+            case "content_block_start":
+                text.append(event["content_block"].get("text", ""))
+            case "content_block_delta" if event["delta"]["type"] == "text_delta":
+                text.append(event["delta"]["text"])
+            case "message_delta":
+                stop_reason = event["delta"].get("stop_reason") or stop_reason
+                usage |= {name: value for name, value in (event.get("usage") or {}).items() if value}
+            case "message_stop":
+                content = [{"type": "text", "text": "".join(text)}]
+                return {"content": content, "stop_reason": stop_reason, "usage": usage}
+            case _ if event.get("error"):
+                return event
+    return None
+
+
+def decode(body: Json, output_limit: int) -> Reply | Fault:
+    text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
+    reply = reply_of(text, _tokens(body.get("usage")))
+    match body["stop_reason"]:
+        case "end_turn":
+            return reply
+        case "max_tokens":
+            return truncated(reply, output_limit)
+        case "refusal":
+            return refused(reply, body.get("stop_details") or "refusal")
+        case "model_context_window_exceeded":
+            message = "The model's window filled up before the reply ended. Use one with a larger window."
+            return Fault(Remedy.FAIL_CALL, "context_length_exceeded", message, partial=reply)
+        case other:
+            return unfinished(reply, other)
+
+
+def _tokens(usage: object) -> Tokens:
+    cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    return Tokens(
+        count(usage, "input_tokens") + cached + written, count(usage, "output_tokens"), cached, written
+    )

@@ -1,0 +1,66 @@
+"""OpenAI's Responses."""
+
+from collections.abc import Iterable
+
+from committee.calls.model import Fault, Reply
+from committee.calls.money import Tokens
+from committee.providers.wire.common import Json, Sending, count, refused, reply_of, truncated, unfinished
+
+PATH = "/responses"
+
+
+def encode(sending: Sending) -> Json:
+    request = sending.request
+    system, user = sending.contents("input_text")
+    body = sending.common_fields()
+    body["input"] = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    body["max_output_tokens"] = request.output_limit
+    body["truncation"] = "disabled"
+    if schema := sending.schema:
+        named = {"name": request.schema.name, "strict": True, "schema": schema}
+        body["text"] = {"format": {"type": "json_schema", **named}}
+    else:
+        body["text"] = {"format": {"type": "json_object"}}
+    if effort := request.judge.reasoning_effort:
+        body["reasoning"] = {"effort": effort}
+    return body
+
+
+def fold(events: Iterable[Json]) -> Json | None:
+    for event in events:
+        if event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
+            return dict(event["response"])
+        if event.get("type") == "error" or event.get("error"):
+            return {"error": event.get("error") or event}
+    return None
+
+
+def decode(body: Json, output_limit: int) -> Reply | Fault:
+    parts = [
+        part
+        for item in body["output"]
+        if item["type"] == "message" and item.get("phase") != "commentary"
+        for part in item["content"]
+    ]
+    text = "".join(part["text"] for part in parts if part["type"] == "output_text")
+    reply = reply_of(text, _tokens(body.get("usage")))
+    reason = (body.get("incomplete_details") or {}).get("reason")
+    refusals = [part.get("refusal") for part in parts if part["type"] == "refusal"]
+    if refusals or reason == "content_filter":
+        return refused(reply, refusals[0] if refusals else reason)
+    # llama.cpp calls a reply completed even when it was cut.
+    at_limit = reply.tokens and reply.tokens.output >= output_limit and not text.rstrip("` \n").endswith("}")
+    if reason == "max_output_tokens" or at_limit:
+        return truncated(reply, output_limit)
+    if body["status"] != "completed":
+        return unfinished(reply, reason or body["status"])
+    return reply
+
+
+def _tokens(usage: object) -> Tokens:
+    return Tokens(
+        input=count(usage, "input_tokens"),
+        output=count(usage, "output_tokens"),
+        cached=count(usage, "input_tokens_details", "cached_tokens"),
+        cache_written=count(usage, "input_tokens_details", "cache_write_tokens"),
+    )
