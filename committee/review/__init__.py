@@ -1,0 +1,1 @@
+"""Review by committee: personas, profiles, reports and the protocol."""

@@ -1,0 +1,129 @@
+"""What judges reply, and the rules that a reply must keep."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
+from pydantic_core import PydanticCustomError
+
+from committee.calls.call import Record
+from committee.calls.errors import InvalidReply
+from committee.calls.text import shortened
+
+R = TypeVar("R", bound=Record)
+
+ASSESSMENT_CHARACTERS = 8000
+REASON_CHARACTERS = 4000
+MOST_FINDINGS = 16
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise PydanticCustomError("blank", "The text must not be blank or hold NUL")
+    return text
+
+
+def _lower_case(value: object) -> object:
+    """Some providers enforce an enum only up to letter case."""
+    return value.lower() if isinstance(value, str) else value
+
+
+Assessment = Annotated[str, Field(max_length=ASSESSMENT_CHARACTERS), AfterValidator(_not_blank)]
+Reason = Annotated[str, Field(max_length=REASON_CHARACTERS), AfterValidator(_not_blank)]
+Kind = Literal["blocking", "observation"]
+Outcome = Literal["confirmed", "dismissed", "unresolved"]
+
+
+class Objection(Record):
+    quote: Annotated[str, Field(max_length=REASON_CHARACTERS)] | None = None
+    reason: Reason
+    kind: Annotated[Kind, BeforeValidator(_lower_case)]
+
+
+Objections = Annotated[tuple[Objection, ...], Field(max_length=MOST_FINDINGS)]
+
+
+class Review(Record):
+    assessment: Assessment
+    findings: Objections
+
+
+class Defense(Record):
+    responses: dict[str, Reason]
+
+
+class Resolution(Record):
+    reason: Reason
+    outcome: Annotated[Outcome, BeforeValidator(_lower_case)]
+
+
+class Ruling(Record):
+    resolutions: dict[str, Resolution] = Field(default_factory=dict)
+    reason: Reason
+    valid: StrictBool
+
+
+class _Adjudication(Record):
+    ruling: Ruling
+
+
+class SoleRuling(Record):
+    findings: Objections
+    reason: Reason
+    valid: StrictBool
+
+
+class _SoleReview(Record):
+    assessment: Assessment
+    ruling: SoleRuling
+
+
+def read_review(reply: Any) -> Review:
+    return _read(Review, reply)
+
+
+def read_sole_ruling(reply: Any) -> SoleRuling:
+    ruling = _read(_SoleReview, reply).ruling
+    if ruling.valid and any(finding.kind == "blocking" for finding in ruling.findings):
+        raise InvalidReply("reply_contradictory", "`valid` cannot be true beside a blocking finding.")
+    return ruling
+
+
+def read_defense(blocking: Sequence[str], reply: Any) -> Defense:
+    defense = _read(Defense, reply)
+    _check_coverage("responses", blocking, list(defense.responses))
+    return defense
+
+
+def read_ruling(blocking: Sequence[str], reply: Any) -> Ruling:
+    ruling = _read(_Adjudication, reply).ruling
+    _check_coverage("resolutions", blocking, list(ruling.resolutions))
+    standing = [name for name in blocking if ruling.resolutions[name].outcome != "dismissed"]
+    if ruling.valid and standing:
+        rule = f"`valid` cannot be true unless every finding is dismissed, and {standing[0]} is not."
+        raise InvalidReply("reply_contradictory", rule)
+    return ruling
+
+
+def _read(shape: type[R], reply: Any) -> R:
+    try:
+        return shape.model_validate(reply)
+    except ValidationError as invalid:
+        problems = [
+            f"{shortened('.'.join(map(str, error['loc'])), 60) or 'the reply'}: "
+            + ("It must be a JSON object" if error["type"] == "model_type" else error["msg"])
+            for error in invalid.errors()[:4]
+        ]
+        raise InvalidReply(
+            "reply_invalid", f"The reply must have the given shape ({'; '.join(problems)})."
+        ) from None
+
+
+def _check_coverage(field: str, expected: Sequence[str], given: Sequence[str]) -> None:
+    if missing := [name for name in expected if name not in given]:
+        raise InvalidReply(
+            "reply_incomplete", f"`{field}` must cover every finding, and lacks {', '.join(missing)}."
+        )
+    if len(given) > len(expected):
+        listed = ", ".join(expected) or "none"
+        raise InvalidReply("reply_invalid", f"`{field}` must cover only the blocking findings: {listed}.")
