@@ -1,0 +1,48 @@
+"""Verify proofs with committees of model judges. Only the names here are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from committee.calls.errors import BudgetExhausted, CallFailed, InputError, RunStopped, VerifierError
+    from committee.providers.function import JudgeRequest
+    from committee.review.verdict import Finding, Verdict
+    from verifier.api.options import CallOptions, JudgeOptions, LimitOptions
+    from verifier.api.sync import SyncVerifier
+    from verifier.api.verifier import Verifier
+    from verifier.batch.rows import RowResult
+
+__all__ = [
+    "BudgetExhausted",
+    "CallFailed",
+    "CallOptions",
+    "Finding",
+    "InputError",
+    "JudgeOptions",
+    "JudgeRequest",
+    "LimitOptions",
+    "RowResult",
+    "RunStopped",
+    "SyncVerifier",
+    "Verdict",
+    "Verifier",
+    "VerifierError",
+]
+
+# Cheapest first. Nothing is imported until a name is used, so that `--help` stays quick.
+_MODULES = (
+    "committee.calls.errors",
+    "committee.providers.function",
+    "committee.review.verdict",
+    "verifier.batch.rows",
+    "verifier.api.options",
+    "verifier.api.verifier",
+    "verifier.api.sync",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'verifier' has no attribute {name!r}")
+        return next(getattr(module, name) for module in map(import_module, _MODULES) if hasattr(module, name))

@@ -1,0 +1,1 @@
+"""The library: options in, typed results out."""

@@ -1,0 +1,126 @@
+"""The blocking client: a `Verifier` on an event loop in a thread of its own."""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import contextmanager, suppress
+from typing import Any, Self, TypeVar, Unpack
+
+from committee.calls.usage import Usage
+from committee.providers.function import JudgeFunction
+from committee.review.verdict import Verdict
+from verifier.api.options import Options
+from verifier.api.verifier import Rows, Verifier, closed_error
+from verifier.batch.rows import RowResult
+
+T = TypeVar("T")
+
+
+class SyncVerifier:
+    """The methods of `Verifier`, blocking. Safe from many threads, and where a loop is already running."""
+
+    def __init__(self, model: str | JudgeFunction | None = None, **options: Unpack[Options]) -> None:
+        self._verifier = Verifier(model, **options)
+        self._loop = asyncio.new_event_loop()
+        self._submitting = threading.Lock()
+        closing = asyncio.Event()
+        thread = threading.Thread(target=_serve, args=(self._loop, self._verifier, closing), daemon=True)
+        thread.start()
+        # Also runs when this object is dropped, or at exit, for those who never close it.
+        self._close = weakref.finalize(self, _shut_down, self._loop, closing, thread)
+
+    def __enter__(self) -> Self:
+        try:
+            self._call(self._verifier.__aenter__())
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def usage(self) -> Usage:
+        return self._verifier.usage
+
+    def review(
+        self,
+        problem: str,
+        proof: str,
+        *,
+        reference_solution: str | None = None,
+        grading_guidelines: str | None = None,
+        id: str | int | None = None,
+    ) -> Verdict:
+        return self._call(
+            self._verifier.review(
+                problem,
+                proof,
+                reference_solution=reference_solution,
+                grading_guidelines=grading_guidelines,
+                id=id,
+            )
+        )
+
+    @contextmanager
+    def batch(self, rows: Rows, *, task: str = "review") -> Iterator[Iterator[RowResult[Verdict]]]:
+        entered: Future[AsyncIterator[RowResult[Verdict]]] = Future()
+        leave = asyncio.Event()
+
+        async def hold() -> None:  # a task group must be entered and left by one task
+            async with self._verifier.batch(rows, task=task) as results:
+                entered.set_result(results)
+                await leave.wait()
+
+        async def following() -> RowResult[Verdict] | None:
+            return await anext(entered.result(), None)
+
+        holder = self._submit(hold())
+        try:
+            wait(list[Future[Any]]([holder, entered]), return_when=FIRST_COMPLETED)
+            if not entered.done():
+                holder.result()
+            yield iter(lambda: self._call(following()), None)
+        finally:
+            with suppress(RuntimeError, CancelledError):  # this verifier was closed meanwhile
+                self._loop.call_soon_threadsafe(leave.set)
+                if entered.done():
+                    holder.result()
+
+    def close(self) -> None:
+        with self._submitting:
+            self._close()
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._submitting:
+            if not self._close.alive:
+                work.close()
+                raise closed_error()
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _call(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self._submit(work)
+        try:
+            return future.result()
+        except CancelledError:
+            raise closed_error() from None
+        finally:
+            future.cancel()  # after Ctrl-C, so that the abandoned call stops spending
+
+
+def _serve(loop: asyncio.AbstractEventLoop, verifier: Verifier, closing: asyncio.Event) -> None:
+    async def until_closed() -> None:
+        await closing.wait()
+        await verifier.aclose()
+
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(until_closed())
+
+
+def _shut_down(loop: asyncio.AbstractEventLoop, closing: asyncio.Event, thread: threading.Thread) -> None:
+    loop.call_soon_threadsafe(closing.set)
+    if thread is not threading.current_thread():
+        thread.join()

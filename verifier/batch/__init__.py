@@ -1,0 +1,1 @@
+"""Many rows of one task: read, judge, resume and write out."""

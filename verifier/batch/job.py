@@ -1,0 +1,107 @@
+"""One start of a batch in a run directory: survey, judge what is left, write the results."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from committee.calls.errors import RunStopped
+from committee.calls.money import NANO
+from committee.journal.interface import History, RowRecord
+from committee.journal.reader import Reader
+from committee.journal.writer import Writer
+from verifier.batch.outputs import write_outputs
+from verifier.batch.reading.staging import StagedRows
+from verifier.batch.rows import Row, RowResult
+from verifier.batch.session import Session, row_record
+from verifier.batch.survey import Survey
+from verifier.tasks.task import Task
+
+_ROWS_A_COMMIT = 100
+
+
+class BatchJob:
+    def __init__(self, session: Session, task: Task[Any], rows: StagedRows) -> None:
+        assert session.journal, "a batch needs a run directory"
+        self._session, self._journal, self._task, self._rows = session, session.journal, task, rows
+        self._finished = bytearray(rows.count)
+        self.engine = session.engine
+        self.caller = session.engine.scheduler.caller(own_lane=True)
+        self.total = rows.count
+        self.done = 0
+        self.failed = 0
+
+    @property
+    def stopped(self) -> RunStopped | None:
+        return self.caller.stopped or self.caller.exhausted
+
+    async def survey(self, earlier: Reader | None) -> Survey:
+        """List the rows in the journal, with the results that need no call."""
+        survey, rows = Survey(), iter(self._rows)
+        while chunk := list(itertools.islice(rows, _ROWS_A_COMMIT)):
+            records = []
+            for row, history in zip(
+                chunk, await self._journal.run(partial(_histories, chunk, earlier)), strict=True
+            ):
+                result, used = None, {}
+                if history.replies:
+                    result, run = await survey.replay(self._task, row, history, self.engine.models)
+                    used = run.used
+                self._finished[row.index] = result is not None
+                records.append(row_record(self._task, row, result, None, used))
+            await self._journal.run(partial(_enlist, chunk, records))
+        await self._journal.run(lambda writer: writer.end_listing(self.total))
+        self.done = survey.finished_rows
+        return survey
+
+    async def judge(self) -> None:
+        await self._session.evaluate_all(self._task, self._unfinished(), self.caller, self._count)
+
+    def stop(self, reason: RunStopped) -> None:
+        self.engine.scheduler.stop(self.caller, reason)
+
+    async def finish(self, by: str | None) -> tuple[dict[str, Any], RunStopped | None]:
+        """Write the results. Returns the summary, and the reason if the files could not be written."""
+        stopped = self.stopped if self.done < self.total else None
+        about = {
+            "stopped": stopped and {"code": stopped.code, "message": stopped.message},
+            "budget": self._budget(),
+            "notices": [model.notice for model in self.engine.models.values() if model.notice],
+        }
+        directory = self._journal.path.parent
+        return await self._journal.run(lambda writer: write_outputs(writer, directory, self._task, by, about))
+
+    def _unfinished(self) -> Iterator[Row]:
+        for row in self._rows:
+            if self.stopped:
+                return
+            if not self._finished[row.index]:
+                yield row
+
+    async def _count(self, row: RowResult[Any]) -> None:
+        self.done += row.status != "pending"
+        self.failed += row.status == "error"
+
+    def _budget(self) -> Mapping[str, float | None]:
+        host = self.engine.scheduler.host
+        return {
+            "charged_calls": host.charged.calls,
+            "max_calls": host.max_calls if isinstance(host.max_calls, int) else None,
+            "charged_usd": host.charged.nanos / NANO
+            if all(m.dearest for m in self.engine.models.values())
+            else None,
+            "max_cost_usd": host.max_nanos / NANO if isinstance(host.max_nanos, int) else None,
+        }
+
+
+def _histories(rows: list[Row], earlier: Reader | None, writer: Writer) -> list[History]:
+    if earlier:
+        for row in rows:
+            writer.adopt(earlier, row.id)
+    return [writer.history(row.id) for row in rows]
+
+
+def _enlist(rows: list[Row], records: list[RowRecord], writer: Writer) -> None:
+    for row, record in zip(rows, records, strict=True):
+        writer.record(record)
+        writer.list_row(row.index, row.id, row.label, row.extra)

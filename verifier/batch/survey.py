@@ -1,0 +1,33 @@
+"""What the journal already answers, found out before anything is spent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from committee.calls.call import Record
+from committee.calls.model import Model
+from committee.journal.interface import History
+from committee.scheduling.stored import NotStored, StoredRun
+from verifier.batch.rows import Row
+from verifier.tasks.task import Task
+
+
+@dataclass(slots=True)
+class Survey:
+    finished_rows: int = 0
+    reused: int = 0
+    voided: int = 0  # answers to questions that have changed, or that followed from such answers
+
+    async def replay(
+        self, task: Task[Any], row: Row, history: History, models: Mapping[str, Model]
+    ) -> tuple[Record | None, StoredRun]:
+        """Take the row's protocol as far as stored answers go, and count it."""
+        run = StoredRun.by_question(history, models)
+        result: Record | None = None
+        try:
+            result = await task.protocol(run, row.fields, models)
+            self.finished_rows += 1
+        except NotStored:
+            self.voided += len({name for name, _ in history.replies} - run.used.keys())
+        self.reused += len(run.used)
+        return result, run

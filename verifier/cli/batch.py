@@ -1,0 +1,147 @@
+"""The `batch` command: signals, messages and the exit status around a `BatchJob`."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from committee.calls.errors import InputError, RunStopped
+from committee.journal.reader import Reader, read_journal
+from committee.providers.models import open_models
+from verifier.api.plan import Plan, check_task, make_plan
+from verifier.batch.dry_run import forecast
+from verifier.batch.job import BatchJob
+from verifier.batch.outputs import RESULTS, SUMMARY
+from verifier.batch.reading.columns import find_column
+from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
+from verifier.batch.session import check_prices
+from verifier.cli.progress import show_progress
+from verifier.cli.summaries import closing_summary, dry_run_summary
+from verifier.cli.terminal import say, warn
+
+log = logging.getLogger(__name__)
+
+# How long a stopped run waits for replies on their way, when nobody is there to press Ctrl-C.
+_GRACE_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class RunOptions:
+    task: str
+    out: Path
+    dry_run: bool
+    reuse: Path | None
+    by: str | None
+
+
+def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions) -> int:
+    check_task(run.task)
+    plan = make_plan(options, os.environ)
+    _check_paths(source, run)
+    with ExitStack() as stack:
+        rows = stack.enter_context(staged_rows(plan.task, source))
+        if run.by and not find_column(run.by, rows.withheld, "--by"):
+            others = ", ".join(rows.withheld) or "none"
+            raise InputError(
+                "missing_column", f"--by {run.by}: name a column that judges do not see ({others})."
+            )
+        earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
+        _allow_sockets()
+        return anyio.run(_dry_run if run.dry_run else _run, plan, rows, run, earlier)
+
+
+def _check_paths(source: InputOptions, run: RunOptions) -> None:
+    written = {(run.out / name).resolve() for name in (RESULTS, SUMMARY)}
+    for path in (source.path, source.join):
+        if path and path.resolve() in written:
+            raise InputError(
+                "output_is_input", f"{path} would be overwritten. Name another directory with --out."
+            )
+    if run.reuse and run.reuse.resolve() == run.out.resolve():
+        raise InputError(
+            "invalid_option", "--reuse names the same directory as --out. To resume, leave it out."
+        )
+
+
+def _allow_sockets() -> None:
+    """Each call in flight is an open file, and the usual soft limit can be as low as 256."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, min(hard if hard > 0 else 10_240, 65_536)), hard)
+        )
+
+
+async def _dry_run(plan: Plan, rows: StagedRows, run: RunOptions, earlier: Reader | None) -> int:
+    async with AsyncExitStack() as stack:
+        models = await open_models(
+            list(plan.task.calls.values()), replace(plan.models, needs_keys=False), stack
+        )
+        unpriced = [name for name, model in models.items() if not model.dearest]
+        check_prices(plan.limits.budget, unpriced)
+        journals = [earlier] if earlier else []
+        try:
+            journals.append(stack.enter_context(read_journal(run.out)))
+        except InputError as error:
+            if error.code != "journal_missing":
+                raise
+        say(dry_run_summary(rows, await forecast(plan.task, rows, models, journals), unpriced))
+    return 0
+
+
+async def _run(plan: Plan, rows: StagedRows, run: RunOptions, earlier: Reader | None) -> int:
+    async with AsyncExitStack() as stack:
+        job = BatchJob(await plan.open(stack), plan.task, rows)
+        survey = await job.survey(earlier)
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        log.info(
+            "%s rows, %s finished. Reusing %s stored answers; %s voided by changes.",
+            *(f"{count:,}" for count in (job.total, survey.finished_rows, survey.reused, survey.voided)),
+        )
+        interrupted = await _judge(job, signals)
+        summary, trouble = await job.finish(run.by)
+    say(closing_summary(summary, None if trouble else run.out))
+    if trouble:
+        warn(f"error: {trouble}")
+    if interrupted:
+        return 130
+    return 0 if summary["counts"]["ok"] == summary["rows"] and not trouble else 2
+
+
+async def _judge(job: BatchJob, signals: AsyncIterator[signal.Signals]) -> bool:
+    """Returns whether a signal came. Calls in flight are paid for, so a stop first waits for them."""
+    interrupted = False
+
+    def announce_stop() -> None:
+        log.warning("Stopping. %s", job.stopped)
+        if not (sys.stderr.isatty() and sys.stdin and sys.stdin.isatty()):
+            group.cancel_scope.deadline = anyio.current_time() + _GRACE_SECONDS
+        elif job.engine.scheduler.host.in_flight:
+            log.warning("Waiting for the calls in flight, which are paid for. Ctrl-C abandons them.")
+
+    async def heed_signals() -> None:
+        nonlocal interrupted
+        async for received in signals:
+            interrupted = True
+            if job.caller.stopped:
+                group.cancel_scope.cancel()
+            job.stop(RunStopped("interrupted", f"The run was interrupted by {received.name}."))
+
+    async with anyio.create_task_group() as group:
+        job.caller.on_stop = announce_stop
+        group.start_soon(heed_signals)
+        group.start_soon(show_progress, job)
+        await job.judge()
+        group.cancel_scope.cancel()
+    if job.caller.exhausted and not job.caller.stopped:
+        log.warning("Stopped. %s", job.caller.exhausted)
+    return interrupted

@@ -1,0 +1,1 @@
+"""The review task: is this proof of this problem valid?"""

@@ -1,0 +1,56 @@
+"""The review task's part of `summary.json`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from committee.calls.text import text_digest
+from verifier.review import agreement
+from verifier.review.agreement import Confusion
+from verifier.tasks.task import Fields
+
+_WITH_INTERVALS = (
+    agreement.accuracy,
+    agreement.false_accept_rate,
+    agreement.false_reject_rate,
+    agreement.kappa,
+)
+
+
+class ReviewSummary:
+    def __init__(self) -> None:
+        self._verdicts = {"valid": 0, "invalid": 0}
+        self._labelled = 0
+        self._by_problem: dict[str, Confusion] = {}
+        self._disagreements: list[str] = []
+
+    def add(self, row_id: str, fields: Fields, result: Mapping[str, Any] | None, label: bool | None) -> None:
+        self._labelled += label is not None
+        if result is None:
+            return
+        self._verdicts["valid" if result["valid"] else "invalid"] += 1
+        if label is None:
+            return
+        problem = text_digest(fields["problem"])[:16]
+        table = self._by_problem.get(problem, Confusion())
+        self._by_problem[problem] = table.with_row(accepted=result["valid"], label=label)
+        if result["valid"] != label:
+            self._disagreements.append(row_id)
+
+    def figures(self) -> dict[str, Any]:
+        return {"verdicts": self._verdicts, "agreement": self._agreement() if self._labelled else None}
+
+    def _agreement(self) -> dict[str, Any]:
+        """A row without a verdict says nothing about the judges' accuracy, so it is counted apart."""
+        problems = list(self._by_problem.values())
+        table = agreement.total(problems)
+        names = [measure.__name__ for measure in _WITH_INTERVALS]
+        return {
+            "rows": sum(table),
+            "labelled_rows": self._labelled,
+            "problems": len(problems),
+            "confusion": table._asdict(),
+            "majority_baseline": agreement.majority_baseline(table),
+            **{measure.__name__: measure(table) for measure in _WITH_INTERVALS},
+            "intervals": dict(zip(names, agreement.intervals(problems, _WITH_INTERVALS), strict=True)),
+            "disagreements": self._disagreements,
+        }

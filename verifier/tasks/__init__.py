@@ -1,0 +1,1 @@
+"""What the batch engine knows about a kind of work."""
