@@ -120,9 +120,7 @@ def audit(directory: Annotated[Path, Argument(metavar="DIR", help="A run directo
     from verifier.review.task import ReviewTask
 
     found = anyio.run(derive_again, directory, ReviewTask.from_setup)
-    say(
-        f"{found.confirmed:,} verdicts follow from the stored replies; {found.without_verdict:,} rows have none."
-    )
+    say(f"{found.confirmed:,} verdicts follow from stored replies; {found.without_verdict:,} rows have none.")
     if found.differing:
         raise VerifierError(
             "audit_failed", f"These rows' results do not follow: {', '.join(found.differing)}"

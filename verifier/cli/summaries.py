@@ -14,12 +14,9 @@ _SHOWN = 10
 
 
 def closing_summary(summary: Mapping[str, Any], directory: Path | None) -> str:
-    counts, verdicts = summary["counts"], summary["verdicts"]
+    rows, counts, verdicts = summary["rows"], summary["counts"], summary["verdicts"]
     lines = [
-        (
-            "Rows",
-            f"{counts['ok']:,} of {summary['rows']:,} ok, {counts['error']:,} error, {counts['pending']:,} pending",
-        ),
+        ("Rows", "{ok:,} of {rows:,} ok, {error:,} error, {pending:,} pending".format(rows=rows, **counts)),
         ("Verdicts", f"{verdicts['valid']:,} valid, {verdicts['invalid']:,} invalid"),
         ("Usage", _usage(summary["usage"])),
     ]
@@ -34,7 +31,7 @@ def closing_summary(summary: Mapping[str, Any], directory: Path | None) -> str:
         lines += [("Error", f"{code} in {_some(ids)}"), ("", summary["first_errors"][code])]
     if stopped := summary["stopped"]:
         lines += [("Stopped", f"{stopped['code']}: {stopped['message']}")]
-    if counts["ok"] < summary["rows"]:
+    if counts["ok"] < rows:
         lines += [("Next", "The same command again keeps every answer, and asks only for the rest.")]
     if directory:
         lines += [("Results", f"{directory / RESULTS} and {SUMMARY}")]
@@ -52,7 +49,7 @@ def dry_run_summary(rows: StagedRows, seen: Forecast, unpriced: Sequence[str]) -
         ("Rows", f"{rows.count:,}, of which {survey.finished_rows:,} are finished"),
         ("Sent", ", ".join(sent)),
         ("Withheld", ", ".join(rows.withheld) or "nothing"),
-        ("Too long", _some(seen.too_long) if seen.too_long else "no row, as far as the model's window is known"),
+        ("Too long", _some(seen.too_long) if seen.too_long else "no row, where the window is known"),
         ("Answers", f"{survey.reused:,} reused, {survey.voided:,} voided by changes"),
         ("New calls", f"up to {seen.likely.calls:,}, or {seen.worst.calls:,} if each needs every attempt"),
         ("Cost", f"unknown; give --price {unpriced[0]}=IN,OUT" if unpriced else cost),
@@ -68,7 +65,8 @@ def _table(lines: Sequence[tuple[str, str]]) -> str:
 
 def _some(ids: Sequence[str]) -> str:
     more = f" and {len(ids) - _SHOWN:,} more" if len(ids) > _SHOWN else ""
-    return f"{len(ids):,} row{'s' * (len(ids) != 1)}: {', '.join(shortened(name, 60) for name in ids[:_SHOWN])}{more}"
+    shown = ", ".join(shortened(name, 60) for name in ids[:_SHOWN])
+    return f"{len(ids):,} row{'s' * (len(ids) != 1)}: {shown}{more}"
 
 
 def _usage(usage: Mapping[str, Any]) -> str:

@@ -40,9 +40,7 @@ def as_text(value: object, where: str, column: str) -> str | None:
         raise InputError("invalid_field", f"{where}, field {column!r}: this is {kind}. Give it as text.")
     text = str(value)
     if encodable(text) != text:
-        message = (
-            f"{where}, field {column!r}: this holds half of a surrogate pair. Mend or remove that character."
-        )
+        message = f"{where}, field {column!r}: this holds half of a surrogate pair. Remove that character."
         raise InputError("invalid_field", message)
     return text if text.strip() else None
 
@@ -100,7 +98,8 @@ class RowMaker:
                 raise InputError(
                     "missing_column",
                     f"{where}: there is no field {self.wanted.get(name) or name!r}, only "
-                    f"{shortened(', '.join(record)) or 'an empty row'}. Name the right one with --field {name}=COLUMN.",
+                    f"{shortened(', '.join(record)) or 'an empty row'}. "
+                    f"Name the right one with --field {name}=COLUMN.",
                 )
         return fields
 

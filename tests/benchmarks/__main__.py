@@ -1,0 +1,75 @@
+"""Measure `batch` beside a bare aiohttp loop: `python -m tests.benchmarks [cpu] [makespan] [memory]`."""
+
+import argparse
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import mean, median
+
+from tests.benchmarks.workload import CALLS_A_ROW, latency, write_rows
+from tests.support.fake_server import FakeServer, by_the_script
+
+
+class Bench:
+    def __init__(self, server, folder, options):
+        self.server, self.folder, self.options = server, folder, options
+        write_rows(folder / "rows.jsonl", 1)
+        self.measure("ours", 1, 1)
+        (folder / "bodies.json").write_text(json.dumps([asked.body for asked in server.requests]))
+        assert len(server.requests) == CALLS_A_ROW
+        print(
+            f"Prompts average {mean(len(a.system) + len(a.user) for a in server.requests):,.0f} characters."
+        )
+        server.keep_requests = False
+
+    def measure(self, name, rows, cap):
+        arguments = map(str, (name, self.server.url, self.folder, rows, cap))
+        command = [sys.executable, "-m", "tests.benchmarks.contenders", *arguments]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+    def side_by_side(self, figure, rows, cap, repeats):
+        """Interleaved, so that a slow spell of the machine falls on both."""
+        write_rows(self.folder / "rows.jsonl", rows)
+        pairs = [[self.measure(name, rows, cap)[figure] for name in ("ours", "bare")] for _ in range(repeats)]
+        return map(median, zip(*pairs, strict=True))
+
+    def cpu(self):
+        rows = self.options.rows or 300
+        for cap in (64, 512):
+            totals = self.side_by_side("cpu", rows, cap, self.options.repeats or 7)
+            ours, bare = (1000 * total / (rows * CALLS_A_ROW) for total in totals)
+            yield f"CPU a call, cap {cap}: {ours:.2f} ms against {bare:.2f} ms", ours / bare, 4
+
+    def makespan(self):
+        async def slowly(asked):
+            await asyncio.sleep(latency(asked))
+            return by_the_script(asked)
+
+        rows, self.server.respond = self.options.rows or 3000, slowly
+        ours, bare = self.side_by_side("seconds", rows, 64, self.options.repeats or 1)
+        self.server.respond = by_the_script
+        yield f"Makespan of {rows:,} rows, cap 64: {ours:.1f} s against {bare:.1f} s", ours / bare, 1.05
+
+    def memory(self):
+        rows = self.options.rows or 100_000
+        write_rows(self.folder / "rows.jsonl", rows)
+        yield f"Peak MB for {rows:,} rows, cap 64", self.measure("ours", rows, 64)["megabytes"], 250
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["cpu", "makespan", "memory"])
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--repeats", type=int)
+    options = parser.parse_args()
+    with FakeServer() as server, tempfile.TemporaryDirectory() as folder:
+        bench = Bench(server, Path(folder), options)
+        for name in options.names:
+            for what, value, target in getattr(bench, name)():
+                print(f"{what}: {value:.3f} ({'within' if value <= target else 'OVER'} {target})", flush=True)
+
+
+main()

@@ -1,0 +1,179 @@
+"""A model server for load and faults. It speaks all three wire formats over real HTTP on loopback."""
+
+import asyncio
+import inspect
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from tests.support import fake_wires
+
+
+@dataclass
+class Asked:
+    """One request, as the server saw it."""
+
+    path: str
+    headers: dict
+    body: dict
+    system: str
+    user: str
+
+    @property
+    def proof(self):
+        return re.search(
+            r"BEGIN proof \(under review\) (\S+)\n(.*)\nEND proof \(under review\) \1", self.user, re.S
+        )[2]
+
+    @property
+    def role(self):
+        return self.user.rpartition("## Your role")[2]
+
+    @property
+    def stage(self):
+        if '"responses"' in self.role:
+            return "defense"
+        if '"ruling"' in self.role:
+            return "single" if '"assessment"' in self.role else "ruling"
+        return "review"
+
+    @property
+    def blocking(self):
+        listed = re.search(r"and no others: (.*)\.", self.role)
+        return listed[1].split(", ") if listed else []
+
+
+@dataclass
+class Answer:
+    """A 200 in the request's wire format. `content` is text, or a value to send as JSON."""
+
+    content: object
+    finish: str = "stop"  # or "length", "refusal"
+    usage: bool = True
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int = 0
+    cut_stream: bool = False
+
+
+@dataclass
+class Raw:
+    status: int
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+
+
+HANG_UP = object()
+
+
+def error(status, message, headers=None, **fields):
+    return Raw(status, {"error": {"message": message, **fields}}, headers or {})
+
+
+def report(asked, valid):
+    """The reply of a member who thinks that the proof is, or is not, valid."""
+    findings = [] if valid else [{"quote": asked.proof[-20:], "reason": "A step fails.", "kind": "blocking"}]
+    decision = {"reason": "It holds." if valid else "It does not hold.", "valid": valid}
+    match asked.stage:
+        case "review":
+            return {"assessment": "Read in full.", "findings": findings}
+        case "single":
+            return {"assessment": "Read in full.", "ruling": {"findings": findings, **decision}}
+        case "defense":
+            return {"responses": dict.fromkeys(asked.blocking, "Conceded.")}
+    resolution = {"reason": "Checked.", "outcome": "dismissed" if valid else "confirmed"}
+    resolutions = {"resolutions": dict.fromkeys(asked.blocking, resolution)} if asked.blocking else {}
+    return {"ruling": {**resolutions, **decision}}
+
+
+def by_the_script(asked):
+    """Rejects exactly the proofs that hold the word FLAW."""
+    return Answer(report(asked, "FLAW" not in asked.proof))
+
+
+class FakeServer:
+    """Set `respond` to a function, plain or async, from `Asked` to `Answer`, `Raw` or `HANG_UP`."""
+
+    def __init__(self, *, keep_requests=True):
+        self.respond = by_the_script
+        self.pages = {}
+        self.requests = []
+        self.keep_requests = keep_requests
+        self.in_flight = self.peak = 0
+        self.billed_input = self.billed_output = 0
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._run(self._start())
+        return self
+
+    def __exit__(self, *_):
+        self._run(self._stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _start(self):
+        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.05)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+
+    async def _stop(self):
+        await self._runner.cleanup()
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    async def _handle(self, request):
+        if request.method == "GET":
+            return web.json_response(
+                self.pages.get(request.path), status=200 if request.path in self.pages else 404
+            )
+        try:
+            body = json.loads(await request.content.read())
+        except (ConnectionError, ValueError):  # the client was killed while it wrote
+            return web.Response(status=400)
+        wire = fake_wires.BY_PATH[request.path.rpartition("/")[2]]
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        asked = Asked(request.path_qs, headers, body, *wire.messages(body))
+        if self.keep_requests:
+            self.requests.append(asked)
+        self.in_flight += 1
+        self.peak = max(self.peak, self.in_flight)
+        try:
+            reply = self.respond(asked)
+            reply = await reply if inspect.isawaitable(reply) else reply
+        finally:
+            self.in_flight -= 1
+        if reply is HANG_UP:
+            request.transport.abort()
+            return web.Response()
+        if isinstance(reply, Raw):
+            text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
+            return web.Response(status=reply.status, text=text, headers=reply.headers)
+        return self._answer(wire, asked, reply)
+
+    def _answer(self, wire, asked, answer):
+        text = answer.content if isinstance(answer.content, str | None) else json.dumps(answer.content)
+        read = answer.input_tokens or (len(asked.system) + len(asked.user)) // 4
+        written = answer.output_tokens or len(text or "") // 4 + 1
+        # Billed whether or not the client is still there to read it.
+        self.billed_input += read
+        self.billed_output += written
+        usage = wire.usage(read, written, answer.cached_tokens) if answer.usage else None
+        if not asked.body.get("stream"):
+            return web.json_response(wire.whole(text, answer.finish, usage))
+        events = wire.events(text or "", answer.finish, usage)
+        lines = [f"data: {json.dumps(event, ensure_ascii=False)}\r\n\r\n" for event in events]
+        lines = lines[: len(lines) // 2] if answer.cut_stream else lines + wire.ending
+        return web.Response(text=": keep-alive\n\n" + "".join(lines), content_type="text/event-stream")
