@@ -13,6 +13,7 @@ from committee.review.catalogs import DEFAULT_PROFILE
 
 _Positive = Annotated[int, Field(ge=1, le=10**9)]
 _Dollars = Annotated[float, Field(ge=0, le=10**9)]
+_FLAGS = {"prices": "--price", "endpoints": "--endpoint"}
 
 
 class _Group(Record):
@@ -21,7 +22,9 @@ class _Group(Record):
             super().__init__(**options)
         except ValidationError as invalid:
             error = invalid.errors()[0]
-            raise InputError("invalid_option", f"{error['loc'][0]}: {error['msg']}.") from None
+            name = str(error["loc"][0])
+            flag = _FLAGS.get(name) or f"--{name.replace('_', '-')}"
+            raise InputError("invalid_option", f"{name} ({flag}): {error['msg']}.") from None
 
     def updated(self, options: Mapping[str, Any]) -> Self:
         own = {name: value for name, value in options.items() if name in type(self).model_fields}

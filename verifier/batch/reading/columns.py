@@ -46,7 +46,7 @@ def as_text(value: object, where: str, column: str) -> str | None:
 
 
 class RowMaker:
-    """Checks the records of one input in turn. `renamed` maps a field to its column, or to "" to withhold it."""
+    """Checks the records of one input. `renamed` maps a field to its column, or to "" to withhold it."""
 
     def __init__(self, task: Task[Any], renamed: Mapping[str, str]) -> None:
         self._task = task
@@ -58,8 +58,8 @@ class RowMaker:
             raise InputError("unknown_field", message)
         taken = {plain_name(column) for column in self._renamed.values()}
         self.wanted = {name: name for name in names if name not in taken} | self._renamed
-        label = plain_name(self.wanted.get("label", ""))
-        if label and any(plain_name(self.wanted.get(name, "")) == label for name in self._judged):
+        label = plain_name(self._renamed.get("label", "label"))
+        if label and any(plain_name(self._renamed.get(name, name)) == label for name in self._judged):
             raise InputError(
                 "label_leak", f"--field would show the label {label!r} to judges. Use another column."
             )

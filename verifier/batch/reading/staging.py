@@ -30,6 +30,13 @@ class InputOptions:
     limit: int | None = None
     sample: int | None = None
 
+    def __post_init__(self) -> None:
+        if bool(self.join) != bool(self.on):
+            raise InputError("invalid_option", "--join FILE and --on COLUMN go together. Give both.")
+        for flag, count in (("--limit", self.limit), ("--sample", self.sample)):
+            if count is not None and not 1 <= count <= 10**12:
+                raise InputError("invalid_option", f"{flag} is {count}. Give a number of rows, from 1 up.")
+
 
 @dataclass(frozen=True, slots=True)
 class StagedRows:
@@ -47,8 +54,6 @@ class StagedRows:
 
 @contextmanager
 def staged_rows(task: Task[Any], options: InputOptions) -> Iterator[StagedRows]:
-    if bool(options.join) != bool(options.on):
-        raise InputError("invalid_option", "--join FILE and --on COLUMN go together. Give both.")
     maker = RowMaker(task, options.fields)
     # A database without a name is a private temporary file, which goes with the process.
     with closing(sqlite3.connect("")) as db:
