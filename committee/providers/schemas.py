@@ -75,6 +75,8 @@ def _widened(first: Node, second: Node) -> Node:
             name: _widened(child, second["properties"][name]) for name, child in first["properties"].items()
         }
         return {**first, "properties": merged}
+    if "items" in first:
+        return {**first, "items": _widened(first["items"], second["items"])}
     if "enum" in first and "enum" in second:
         return {**first, "enum": list(dict.fromkeys([*first["enum"], *second["enum"]]))}
     return {key: value for key, value in first.items() if key != "enum"}

@@ -15,6 +15,7 @@ from verifier.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 SINGLE = ("--profile", "single-v1")
+TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def proofs(count, flawed=lambda number: number % 3 == 1):

@@ -1,6 +1,7 @@
 """Real processes that are killed, interrupted or run out of disk."""
 
 import asyncio
+import itertools
 import os
 import pty
 import random
@@ -59,16 +60,17 @@ def test_a_run_killed_at_random_points_ends_as_if_it_never_was(cli, server, prof
     needed = questions(server)
     server.requests.clear()
     server.billed_input = server.billed_output = 0
-    draw, repeated = random.Random(f"{profile} {seed}"), 0
+    draw, repeats = random.Random(f"{profile} {seed}"), []
 
-    for kills in range(3):
+    for _ in range(3):
         kill_at(cli, server, draw.randint(1, 35), *arguments)
-        assert (now := (questions(server) - needed).total()) - repeated <= CAP * min(kills, 1)
-        repeated = now
+        repeats.append((questions(server) - needed).total())
     ran = cli.batch(*arguments)
+    repeats.append((questions(server) - needed).total())
 
     assert (ran.code, outcomes(ran)) == (0, expected)
-    assert (questions(server) - needed).total() - repeated <= CAP
+    assert repeats[0] == 0
+    assert all(after - before <= CAP for before, after in itertools.pairwise(repeats))
     usage = ran.summary["usage"]
     bill = (10 * server.billed_input + 40 * server.billed_output) / 10**6
     assert usage["cost_usd"] <= bill <= usage["cost_usd"] + usage["unconfirmed_usd"] <= 5

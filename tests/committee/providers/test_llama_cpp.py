@@ -1,0 +1,117 @@
+"""All three wire formats against the real server of llama.cpp.
+
+The model is far too small to judge. These tests are about the wire, and assert nothing of a verdict.
+"""
+
+import os
+
+import pytest
+import xllamacpp
+
+from committee.providers.local.files import model_file
+from committee.providers.schemas import schema_to_send
+from committee.review.schemas import SOLE_REVIEW
+from tests.support.command import SINGLE, TINY_MODEL, proofs
+
+KEY = "key-of-the-test-server"
+WIRES = pytest.mark.parametrize("provider", ["llamacpp", "openai-responses", "anthropic"])
+
+
+@pytest.fixture(scope="module")
+def gguf():
+    return model_file(TINY_MODEL, os.environ)
+
+
+@pytest.fixture(scope="module")
+def llama_cpp(gguf):
+    params = xllamacpp.CommonParams()
+    params.model.path = str(gguf)
+    params.n_ctx, params.n_parallel = 2048, 1
+    params.api_keys, params.verbosity = [KEY], 0
+    # The server reads a request's schema only in Chat Completions. This holds the other two to it.
+    schema = schema_to_send(SOLE_REVIEW, 300, bounds=True, unions=True)
+    schema = schema | {"x-guidance": {"whitespace_flexible": False}}  # or the model may pad without end
+    params.sampling.grammar = xllamacpp.CommonGrammar(
+        xllamacpp.common_grammar_type.COMMON_GRAMMAR_TYPE_USER, xllamacpp.json_schema_to_grammar(schema)
+    )
+    running = [xllamacpp.Server(params)]
+    yield f"{running[0].listening_address}/v1"
+    running.clear()  # it stops with its last reference
+
+
+@pytest.fixture
+def judge(cli, llama_cpp, monkeypatch):
+    def run(provider, rows, *options, key=KEY):
+        monkeypatch.setenv(f"LLMV_{provider.upper().replace('-', '_')}_API_KEY", key)
+        address = ("--model", f"{provider}:tiny", "--base-url", llama_cpp)
+        return cli.batch(rows, *SINGLE, *address, "--max-output-tokens", 400, *options, model=None)
+
+    return run
+
+
+@WIRES
+@pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
+def test_a_review_comes_back_valid_with_its_usage(cli, judge, provider, streamed):
+    profile = {
+        "profile": "builtin:single-v1",
+        "overrides": {"reviewer": {"provider": {"background": streamed}}},
+    }
+
+    ran = judge(
+        provider, proofs(2), "--profile", cli.write("profile.json", profile), "--max-concurrent-calls", 1
+    )
+
+    assert (ran.code, ran.statuses) == (0, ["ok", "ok"]), ran.out
+    for row in ran.rows:
+        assert row["result"]["reason"]
+        assert row["usage"]["input_tokens"] > 500
+        assert row["usage"]["output_tokens"] > 10
+    assert ran.rows[1]["usage"]["cached_input_tokens"] > 200  # the system message is shared
+
+
+@WIRES
+def test_a_reply_cut_at_the_output_limit_is_an_error(judge, provider):
+    (row,) = judge(provider, proofs(1), "--max-output-tokens", 5).rows
+
+    assert (row["error"]["code"], row["usage"]["output_tokens"]) == ("reply_truncated", 5)
+
+
+@WIRES
+def test_a_prompt_past_the_window_fails_its_row_with_the_servers_reason(judge, provider):
+    # Each digit is a token, so this passes our estimate and only the server can tell.
+    (row,) = judge(provider, [{"problem": "P", "proof": "7" * 2500}]).rows
+
+    assert row["error"]["code"] == "context_length_exceeded"
+    assert "exceeds the available context size" in row["error"]["message"]
+
+
+@WIRES
+def test_a_bad_key_stops_the_run_with_the_servers_reason(judge, provider):
+    ran = judge(provider, proofs(3), key="some-other-key")
+
+    assert (ran.summary["stopped"]["code"], set(ran.statuses)) == ("provider_unauthorized", {"pending"})
+    assert "Invalid API Key" in ran.err
+
+
+def test_local_takes_a_gguf_file_and_knows_it_by_its_content(cli, gguf, tmp_path):
+    rows = [*proofs(1), {"problem": "P", "proof": "word " * 9000}]
+    options = (*SINGLE, "--max-cost", 0, "--context-tokens", 4096)
+    (tmp_path / "renamed.gguf").symlink_to(gguf)
+
+    first = cli.batch(rows, *options, "--model", f"local:{gguf}", model=None)
+    again = cli.batch(rows, *options, "--model", "local:renamed.gguf", model=None)
+
+    assert first.error_codes == [None, "context_length_exceeded"]
+    assert "window of" in first.out
+    assert first.summary["usage"]["cost_usd"] == 0
+    assert (again.rows[0], again.summary["usage"]) == (first.rows[0], first.summary["usage"])
+
+
+@pytest.mark.parametrize(("content", "said"), [(None, "There is no file"), (b"text", "is not a GGUF file")])
+def test_a_file_that_is_no_model_is_named(cli, content, said):
+    if content:
+        cli.write("model.gguf", content)
+
+    ran = cli.batch(proofs(1), "--model", "local:model.gguf", model=None)
+
+    assert (ran.code, said in ran.err) == (2, True)

@@ -1,0 +1,107 @@
+"""A reply that fits the schema is a valid report."""
+
+import json
+import random
+from functools import partial
+
+import jsonschema
+import pytest
+
+from committee.calls.errors import InvalidReply
+from committee.providers.schemas import longest_reply, schema_to_send
+from committee.review import reports, schemas
+from committee.review.case import Case
+from committee.review.verdict import findings_of
+
+BLOCKING = ("proof/1", "skeptic/2")
+EVERY_CALL = pytest.mark.parametrize(
+    ("schema", "read"),
+    [
+        (schemas.REVIEW, reports.read_review),
+        (schemas.SOLE_REVIEW, reports.read_sole_ruling),
+        (schemas.defense_schema(BLOCKING), partial(reports.read_defense, BLOCKING)),
+        (schemas.ruling_schema(BLOCKING), partial(reports.read_ruling, BLOCKING)),
+        (schemas.ruling_schema(()), partial(reports.read_ruling, ())),
+    ],
+    ids=["review", "single", "defense", "ruling", "unopposed"],
+)
+
+
+def fitting(node, draw):
+    """A random value that fits, with lengths at their bounds."""
+    if "anyOf" in node:
+        return fitting(draw.choice(node["anyOf"]), draw)
+    if "enum" in node:
+        return draw.choice(node["enum"])
+    if "properties" in node:
+        return {name: fitting(child, draw) for name, child in node["properties"].items()}
+    if "items" in node:
+        return [fitting(node["items"], draw) for _ in range(draw.choice([0, 1, node["maxItems"]]))]
+    if node["type"] == "boolean":
+        return draw.random() < 0.5
+    return "x" * draw.choice([node.get("minLength", 0), node["maxLength"]])
+
+
+@EVERY_CALL
+@pytest.mark.parametrize("output_limit", [512, 8192, 100_000])
+def test_whatever_fits_the_sent_schema_is_accepted_and_fits_the_output_limit(schema, read, output_limit):
+    sent, draw = schema_to_send(schema, output_limit, bounds=True, unions=True), random.Random(0)
+
+    for _ in range(30):
+        reply = fitting(sent, draw)
+        jsonschema.validate(reply, schema.body)
+        read(reply)
+        assert (
+            len(json.dumps(reply))
+            <= longest_reply(sent)
+            <= (512 if output_limit == 512 else 4 * output_limit)
+        )
+
+
+@EVERY_CALL
+def test_a_providers_subset_admits_every_valid_reply(schema, read):
+    subset, draw = schema_to_send(schema, 8192, bounds=False, unions=False), random.Random(0)
+
+    assert "anyOf" not in json.dumps(subset)
+    for _ in range(10):
+        jsonschema.validate(fitting(schema.body, draw), subset)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "code"),
+    [
+        ({"proof/1": "dismissed", "skeptic/2": "unresolved"}, "reply_contradictory"),
+        ({"proof/1": "confirmed", "skeptic/2": "dismissed"}, "reply_contradictory"),
+        ({"proof/1": "dismissed"}, "reply_incomplete"),
+        (dict.fromkeys([*BLOCKING, "proof/9"], "dismissed"), "reply_invalid"),
+    ],
+)
+def test_acceptance_needs_exactly_the_blocking_findings_dismissed(outcomes, code):
+    resolutions = {name: {"reason": "So.", "outcome": outcome} for name, outcome in outcomes.items()}
+
+    with pytest.raises(InvalidReply) as raised:
+        reports.read_ruling(
+            BLOCKING, {"ruling": {"resolutions": resolutions, "reason": "So.", "valid": True}}
+        )
+
+    assert raised.value.code == code
+
+
+@pytest.mark.parametrize(
+    ("quote", "kept", "lines"),
+    [
+        ("Let x", True, (1, 1)),
+        ("(a+b). So x", True, (2, 4)),
+        ("x = 0", True, None),  # it stands there twice
+        ("never written", False, None),
+        ("", False, None),
+    ],
+)
+def test_a_quote_and_its_location_are_checked_against_the_source(quote, kept, lines):
+    case = Case("", {}, {"proof": "Let x = 0.\r\nTake (a+b).\n\nSo x = 0."})
+    objection = reports.Objection(quote=quote, reason="So.", kind="observation")
+
+    (finding,) = findings_of(case, {"proof": [objection]}, {}, {})
+
+    assert finding.quote == (quote if kept else None)
+    assert (finding.location and (finding.location.start_line, finding.location.end_line)) == lines

@@ -1,0 +1,64 @@
+"""The manual's commands and code work as they are written."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import typer.main
+
+from tests.support.command import ROOT, TINY_MODEL
+from verifier.cli.main import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [code for page in pages for code in re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)]
+
+
+def arguments(command):
+    return shlex.split(command.partition("llm-verifier ")[2])
+
+
+@pytest.fixture
+def like_a_clone(cli, server, monkeypatch):
+    """The fake server stands in for OpenAI."""
+    (cli.folder / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+
+
+def test_the_first_command_reviews_every_example_on_the_local_model(cli, like_a_clone):
+    ran = cli(*arguments(blocks("sh")[0]), directory="runs/first")
+
+    assert (ran.code, ran.statuses) == (0, ["ok"] * 3), ran.out
+    assert f"local:{TINY_MODEL} has only 135 million parameters" in ran.out
+    assert "shows only that the machinery works" in ran.out
+
+
+@pytest.mark.parametrize("command", [code for code in blocks("sh")[1:] if " examples/" in code])
+def test_a_command_on_the_examples_runs(cli, like_a_clone, command):
+    assert "3 of 3 ok" in cli(*arguments(command)).out
+
+
+@pytest.mark.parametrize("code", blocks("python"), ids=range(len(blocks("python"))))
+def test_a_python_example_runs(like_a_clone, code):
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert ended.stdout
+
+
+def test_every_option_is_in_the_manual():
+    flags = {flag for option in typer.main.get_command(app).commands["batch"].params for flag in option.opts}
+
+    assert set(re.findall(r"--[a-z][a-z-]+", (ROOT / "docs/batch.md").read_text())) == flags - {"input_file"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
