@@ -9,6 +9,7 @@ from committee.providers.quirks import PROVIDERS
 from tests.support.command import SINGLE, proofs
 from tests.support.fake_server import Answer, Raw, by_the_script, report
 
+CHAT, BEARER = "chat/completions", "authorization"
 WIRES = pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"])
 STREAMING = pytest.mark.parametrize("limit", [1000, 30_000], ids=["whole", "streamed"])
 
@@ -31,25 +32,28 @@ def sent(cli, server):
 
 
 @pytest.mark.parametrize(
-    ("provider", "path", "header", "value", "limit_field"),
+    ("provider", "path", "header", "variable", "limit_field"),
     [
-        ("openai", "chat/completions", "authorization", "Bearer value-of-OPENAI_API_KEY", "max_completion_tokens"),
-        ("openai-responses", "responses", "authorization", "Bearer value-of-OPENAI_API_KEY", "max_output_tokens"),
-        ("azure", "chat/completions", "api-key", "value-of-AZURE_OPENAI_API_KEY", "max_completion_tokens"),
-        ("anthropic", "messages", "x-api-key", "value-of-ANTHROPIC_API_KEY", "max_tokens"),
-        ("gemini", "chat/completions", "authorization", "Bearer value-of-GEMINI_API_KEY", "max_tokens"),
-        ("deepseek", "chat/completions", "authorization", "Bearer value-of-DEEPSEEK_API_KEY", "max_tokens"),
-        ("openrouter", "chat/completions", "authorization", "Bearer value-of-OPENROUTER_API_KEY", "max_tokens"),
-        ("vllm", "chat/completions", "authorization", "Bearer value-of-VLLM_API_KEY", "max_tokens"),
-        ("sglang", "chat/completions", "authorization", "Bearer value-of-SGLANG_API_KEY", "max_tokens"),
-        ("llamacpp", "chat/completions", "authorization", "Bearer value-of-LLAMA_API_KEY", "max_tokens"),
-        ("ollama", "chat/completions", "authorization", "Bearer value-of-OLLAMA_API_KEY", "max_tokens"),
-        ("compatible", "chat/completions", "authorization", None, "max_tokens"),
+        ("openai", CHAT, BEARER, "OPENAI_API_KEY", "max_completion_tokens"),
+        ("openai-responses", "responses", BEARER, "OPENAI_API_KEY", "max_output_tokens"),
+        ("azure", CHAT, "api-key", "AZURE_OPENAI_API_KEY", "max_completion_tokens"),
+        ("anthropic", "messages", "x-api-key", "ANTHROPIC_API_KEY", "max_tokens"),
+        ("gemini", CHAT, BEARER, "GEMINI_API_KEY", "max_tokens"),
+        ("deepseek", CHAT, BEARER, "DEEPSEEK_API_KEY", "max_tokens"),
+        ("openrouter", CHAT, BEARER, "OPENROUTER_API_KEY", "max_tokens"),
+        ("vllm", CHAT, BEARER, "VLLM_API_KEY", "max_tokens"),
+        ("sglang", CHAT, BEARER, "SGLANG_API_KEY", "max_tokens"),
+        ("llamacpp", CHAT, BEARER, "LLAMA_API_KEY", "max_tokens"),
+        ("ollama", CHAT, BEARER, "OLLAMA_API_KEY", "max_tokens"),
+        ("compatible", CHAT, BEARER, None, "max_tokens"),
     ],
-)  # fmt: skip
-def test_each_provider_gets_its_own_key_and_no_unset_field(sent, provider, path, header, value, limit_field):
+)
+def test_each_provider_gets_its_own_key_and_no_unset_field(
+    sent, provider, path, header, variable, limit_field
+):
     asked = sent(f"{provider}:maker/name:tag", "--max-output-tokens", 700)
 
+    value = variable and f"{'Bearer ' * (header == BEARER)}value-of-{variable}"
     assert (asked.path, asked.headers.get(header)) == (f"/v1/{path}", value)
     assert json.dumps(asked.headers).count("value-of-") == bool(value)
     assert (asked.body["model"], asked.body[limit_field]) == ("maker/name:tag", 700)

@@ -47,30 +47,25 @@ def kill_at(cli, server, request_count, *arguments):
 
 @pytest.mark.parametrize("profile", ["single-v1", "proof-committee-v1"])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_run_killed_at_random_points_ends_as_if_it_never_was(cli, server, profile, seed):
-    arguments = (
-        proofs(150 if profile == "single-v1" else 45),
-        *LIMITS,
-        "--max-cost",
-        5,
-        "--profile",
-        profile,
-    )
+def test_a_run_killed_at_random_points_ends_as_if_it_never_was(cli, server, monkeypatch, profile, seed):
+    rows = proofs(150 if profile == "single-v1" else 45)
+    arguments = (rows, *LIMITS, "--max-cost", 5, "--profile", profile)
     expected = outcomes(cli.batch(*arguments, out="undisturbed"))
-    needed = questions(server)
     server.requests.clear()
     server.billed_input = server.billed_output = 0
-    draw, repeats = random.Random(f"{profile} {seed}"), []
+    draw = random.Random(f"{profile} {seed}")
 
-    for _ in range(3):
+    for start in range(3):
+        monkeypatch.setenv("LLMV_COMPATIBLE_API_KEY", f"start-{start}")  # tells the server who is asking
         kill_at(cli, server, draw.randint(1, 35), *arguments)
-        repeats.append((questions(server) - needed).total())
+    monkeypatch.setenv("LLMV_COMPATIBLE_API_KEY", "start-3")
     ran = cli.batch(*arguments)
-    repeats.append((questions(server) - needed).total())
 
     assert (ran.code, outcomes(ran)) == (0, expected)
-    assert repeats[0] == 0
-    assert all(after - before <= CAP for before, after in itertools.pairwise(repeats))
+    sent = sorted((asked.user, asked.headers["authorization"]) for asked in server.requests)
+    wasted = Counter(start for (question, start), (later, _) in itertools.pairwise(sent) if question == later)
+    assert 0 < max(wasted.values()) <= CAP
+    assert "Bearer start-3" not in wasted
     usage = ran.summary["usage"]
     bill = (10 * server.billed_input + 40 * server.billed_output) / 10**6
     assert usage["cost_usd"] <= bill <= usage["cost_usd"] + usage["unconfirmed_usd"] <= 5
