@@ -41,6 +41,7 @@ SAVED = {
     "plain.csv": as_csv(lineterminator="\n").encode(),
     "bom-crlf.CSV": ("\ufeff" + as_csv() + "\r\n").encode(),
     "semicolons.csv": as_csv(delimiter=";").encode(),
+    "spaced.csv": as_csv(delimiter="|", quoting=csv.QUOTE_ALL).replace("|", ", ").encode(),
     "sep-line.csv": ("sep=;\r\n" + as_csv(delimiter=";")).encode(),
     "tabs-utf-16.txt": as_csv(delimiter="\t").encode("utf-16"),
     "windows-1252.csv": as_csv().encode("cp1252"),

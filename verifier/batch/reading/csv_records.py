@@ -22,7 +22,10 @@ def csv_records(file: TextIO, path: Path, expected: Collection[str]) -> Iterator
     if not any(line.strip() for line in head):
         return
     skipped, delimiter = _find_header(head, {plain_name(name) for name in expected})
-    reader = csv.reader(itertools.chain(head[skipped:], lines), delimiter=delimiter, strict=True)
+    # Where the header has a space after each separator, that space is layout in the rows too.
+    spaced = 0 < head[skipped].count(delimiter) == head[skipped].count(f"{delimiter} ")
+    rest = itertools.chain(head[skipped:], lines)
+    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     line = skipped + 1
     try:
         names = _names(next(reader), path, line)
