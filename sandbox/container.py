@@ -1,0 +1,98 @@
+"""One container's life: made under a name chosen first, watched, and removed whatever happens."""
+
+import base64
+from contextlib import suppress
+from typing import Any, Literal
+
+import anyio
+from aiodocker import Docker, DockerError
+from aiodocker.stream import Stream
+
+from sandbox.client import FAILURES, step
+from sandbox.job import Execution, Job, SandboxError
+
+STEP_SECONDS = 30
+_STDOUT, _STDERR = 1, 2
+_START_ADVICE = "The image needs `python` on its PATH, and the engine must see the runner's TMPDIR."
+_HEALTH_ADVICE = "Check the engine's log, then run again."
+
+
+async def execute(docker: Docker, name: str, config: dict[str, Any], job: Job) -> Execution:
+    """The caller must `remove` the name afterwards, also when this fails or is cancelled."""
+    # Shielded, or the engine could finish making the container after its removal was asked for.
+    with (
+        anyio.CancelScope(shield=True),
+        step("docker_start_failed", "make a container", _START_ADVICE, seconds=STEP_SECONDS),
+    ):
+        container = await docker.containers.create(config, name=name)
+
+    streams = {_STDOUT: bytearray(), _STDERR: bytearray()}
+    caps = {_STDOUT: job.limits.stdout_bytes, _STDERR: job.limits.stderr_bytes}
+    stopped: Literal["timeout", "output_limit"] | None = "timeout"
+    seconds = job.limits.run_seconds + 2 * STEP_SECONDS
+    with step("docker_execution_failed", "follow a container", _HEALTH_ADVICE, seconds=seconds):
+        async with container.attach(stdin=True, stdout=True, stderr=True) as output:
+            await output.write_in(job.stdin)
+            _end_input(output)
+            with step("docker_start_failed", "start a container", _START_ADVICE, seconds=STEP_SECONDS):
+                await container.start()
+            began = anyio.current_time()
+            with anyio.move_on_after(job.limits.run_seconds):
+                if await _drain(output, streams, caps):
+                    ended = await container.wait()
+                    stopped = None
+                else:
+                    stopped = "output_limit"
+        elapsed = min(anyio.current_time() - began, job.limits.run_seconds)
+        if stopped:
+            with suppress(DockerError):  # it may have just ended
+                await container.kill(signal="SIGKILL")
+            ended = await container.wait()
+        if ended.get("Error"):
+            raise ValueError(ended["Error"])
+        stdout, stderr = (base64.b64encode(streams[number]).decode() for number in (_STDOUT, _STDERR))
+        return Execution(
+            stopped=stopped, exit_code=ended["StatusCode"], stdout=stdout, stderr=stderr, seconds=elapsed
+        )
+
+
+def _end_input(stream: Stream) -> None:
+    """aiodocker can only close both directions, and the program needs its end of file first."""
+    response = stream._resp
+    if response and response.connection and response.connection.transport:
+        response.connection.transport.write_eof()
+
+
+async def _drain(output: Stream, streams: dict[int, bytearray], caps: dict[int, int]) -> bool:
+    """Returns whether both streams ended within their caps. Nothing past a cap is kept."""
+    while frame := await output.read_out():
+        room = caps[frame.stream] - len(streams[frame.stream])
+        streams[frame.stream] += frame.data[:room]
+        if len(frame.data) > room:
+            return False
+    return True
+
+
+async def remove(docker: Docker, name: str) -> None:
+    """Returns only when the container is known to be gone. Cancellation does not stop it."""
+    with anyio.CancelScope(shield=True):
+        with anyio.move_on_after(STEP_SECONDS), suppress(*FAILURES):
+            while not await _deleted(docker, name):  # noqa: ASYNC110 (the engine gives no event for this)
+                await anyio.sleep(0.05)
+            return
+        advice = f"The next start removes it, or run: docker rm -f {name}"
+        with step("docker_cleanup_unverified", "confirm a removal", advice, seconds=STEP_SECONDS):
+            listed = await docker.containers.list(all=True, filters={"name": [name]})
+        if listed:
+            raise SandboxError("docker_cleanup_failed", f"Docker did not remove a container. {advice}")
+
+
+async def _deleted(docker: Docker, name: str) -> bool:
+    try:
+        await docker.containers.container(name).delete(force=True, v=True)
+    except DockerError as error:
+        if error.status == 409:  # someone else is removing it
+            return False
+        if error.status != 404:
+            raise
+    return True
