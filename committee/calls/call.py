@@ -6,9 +6,12 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from committee.calls.allowance import Allowance
 from committee.calls.text import canonical_json, text_digest
 
 T = TypeVar("T")
+
+FOREIGN = {"$comment": "foreign"}
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -74,17 +77,23 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Schema:
-    """The JSON Schema of a reply, with the loosest bounds that a valid one may reach."""
+    """The JSON Schema of a reply, with the loosest bounds that a valid one may reach.
+
+    A part marked `FOREIGN` was written by someone else. Its bounds are never tightened, and a
+    provider that refuses it fails that call only.
+    """
 
     name: str
     body: dict[str, Any] = field(compare=False)
     digest: str = field(init=False)
     size: int = field(init=False)
+    has_foreign_parts: bool = field(init=False)
 
     def __post_init__(self) -> None:
         text = canonical_json(self.body)
         object.__setattr__(self, "digest", text_digest(text))
         object.__setattr__(self, "size", len(text))
+        object.__setattr__(self, "has_foreign_parts", canonical_json(FOREIGN)[1:-1] in text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +105,7 @@ class Call(Generic[T]):
     schema: Schema
     read: Callable[[Any], T]
     repeat: int = 0
+    allowance: Allowance | None = None
 
     def key(self, model_identity: str) -> str:
         """Equal keys mean the same question to the same model, so the answer can be reused."""

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from committee.calls.allowance import Origin
 from committee.calls.call import Judge, Prompt, Schema
 from committee.calls.errors import CallFailed
 from committee.calls.money import Price, Tokens
@@ -15,12 +16,22 @@ _FRAMING_TOKENS = 512
 _CHARACTERS_PER_TOKEN = 4
 
 
+@dataclass(slots=True)
+class Bookmark:
+    """The provider's id for a reply that it makes in the background, so that a kill does not lose it."""
+
+    id: str | None
+    save: Callable[[str], Awaitable[None]]
+    discard: Callable[[], Awaitable[None]] | None = None  # set by the provider, for once the reply is safe
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     judge: Judge
     prompt: Prompt
     schema: Schema
     output_limit: int
+    bookmark: Bookmark | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +40,7 @@ class Reply:
 
     text: str
     tokens: Tokens | None
+    origin: Origin | None = None
 
 
 class Remedy(Enum):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
+from committee.calls.allowance import Origin
 from committee.calls.call import Record
 from committee.calls.money import NANO, Tokens
 
@@ -19,6 +20,8 @@ class Outcome:
     cost: int | None = None
     code: str | None = None
     message: str | None = None
+    origin: Origin | None = None
+    clock: tuple[float, float] | None = None  # when it began and ended, if an allowance is charged for it
 
 
 class Usage(Record):

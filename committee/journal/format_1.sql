@@ -29,7 +29,13 @@ CREATE TABLE attempts (
     output_tokens INTEGER,
     cached_tokens INTEGER,
     cache_written_tokens INTEGER,
-    cost INTEGER                    -- null when the usage or the price is unknown
+    cost INTEGER,                   -- null when the usage or the price is unknown
+    provider TEXT,                  -- these four say who replied
+    endpoint TEXT,
+    served_model TEXT,
+    request_id TEXT,
+    clock_started REAL,             -- on the clock of the evaluation that is charged for it, if one is
+    clock_finished REAL
 );
 CREATE INDEX attempts_by_row ON attempts (row_id);
 

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from committee.calls.allowance import Receipt
 from committee.calls.call import Block, Call
 from committee.calls.errors import InvalidReply
 from committee.calls.model import Request
@@ -38,9 +39,12 @@ class History:
     broken_rules: dict[tuple[str, str], str] = field(default_factory=dict)
     facts: dict[tuple[str, str], str] = field(default_factory=dict)
     spent: Tally = field(default_factory=Tally)
+    receipts: list[Receipt] = field(default_factory=list)
 
     def answer(self, name: str, key: str, call: Call[T]) -> T:
         """Raises `LookupError` unless a stored reply is valid by today's rules."""
+        if call.allowance:
+            call.allowance.resume(self.receipts)
         try:
             return call.read(parse_reply(self.replies[name, key]))
         except InvalidReply:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from committee.calls.allowance import Origin, Receipt
 from committee.calls.call import Block
 from committee.calls.errors import InputError
+from committee.calls.money import Tokens
 from committee.calls.usage import Tally
 from committee.journal.interface import History, RowRecord
 
@@ -64,6 +66,7 @@ class Reader:
                 history.broken_rules[name, key] = message
         if attempts:
             history.spent = self.spent(row_id)
+            history.receipts = list(self._receipts(row_id))
         for name, key, value in self.db.execute(
             "SELECT name, key, value FROM facts WHERE row_id = ?", (row_id,)
         ):
@@ -79,6 +82,15 @@ class Reader:
         for label, extra, *values in self.db.execute(query):
             record = self._record(*values)
             yield Listed(record, json.loads(label), json.loads(extra), self.spent(record.id))
+
+    def _receipts(self, row_id: str) -> Iterator[Receipt]:
+        query = """SELECT name, key, output_limit, clock_started, clock_finished, code, reply,
+                          provider, endpoint, served_model, request_id, input_tokens, output_tokens
+                   FROM attempts WHERE row_id = ? AND clock_started IS NOT NULL ORDER BY number"""
+        for values in self.db.execute(query, (row_id,)):
+            name, key, limit, started, finished, code, reply, *by, read, written = values
+            origin, tokens = Origin(*by) if by[0] else None, Tokens(read, written) if read else None
+            yield Receipt(name, key, limit, started, finished, code, origin, reply, tokens)
 
     def _record(self, row_id: str, setup: str, *values: Any) -> RowRecord:
         if setup not in self._setups:

@@ -13,7 +13,8 @@ from committee.journal.reader import BILLED, Reader
 
 _REMEMBERED_DIGESTS = 20_000
 _COPIED = """row_id, name, key, model, prompt, schema, waited_for, input_bound, output_limit,
-    started_at, finished_at, reply, input_tokens, output_tokens, cached_tokens, cache_written_tokens"""
+    started_at, finished_at, reply, input_tokens, output_tokens, cached_tokens, cache_written_tokens,
+    provider, endpoint, served_model, request_id, clock_started, clock_finished"""
 
 
 class Writer(Reader):
@@ -46,12 +47,16 @@ class Writer(Reader):
     def settle(self, attempt: Attempt, outcome: Outcome, finished_at: float) -> None:
         tokens = outcome.tokens
         counts = (tokens.input, tokens.output, tokens.cached, tokens.cache_written) if tokens else (None,) * 4
-        why = (outcome.code, outcome.message)
+        ended = (finished_at, outcome.ending, outcome.reply, outcome.code, outcome.message, outcome.cost)
+        by = outcome.origin
+        origin = (by.provider, by.endpoint, by.model, by.request_id) if by else (None,) * 4
         self.db.execute(
             """UPDATE attempts SET finished_at = ?, ending = ?, reply = ?, code = ?, message = ?, cost = ?,
-                   input_tokens = ?, output_tokens = ?, cached_tokens = ?, cache_written_tokens = ?
+                   input_tokens = ?, output_tokens = ?, cached_tokens = ?, cache_written_tokens = ?,
+                   provider = ?, endpoint = ?, served_model = ?, request_id = ?,
+                   clock_started = ?, clock_finished = ?
                WHERE number = ?""",
-            (finished_at, outcome.ending, outcome.reply, *why, outcome.cost, *counts, attempt.number),
+            (*ended, *counts, *origin, *(outcome.clock or (None, None)), attempt.number),
         )
 
     def remember(self, row_id: str, name: str, key: str, value: str) -> None:

@@ -54,11 +54,11 @@ class Connection:
         self._transport = AiohttpTransport(client=session, proxy=proxy, verify=False)
 
     async def exchange(
-        self, url: httpx.URL, headers: httpx.Headers, body: bytes | None, most_bytes: int
+        self, method: str, url: httpx.URL, headers: httpx.Headers, body: bytes | None, most_bytes: int
     ) -> Response | Fault:
-        """POST `body`, or GET without one. The caller sets the deadline."""
+        """The caller sets the deadline."""
         request = httpx.Request(
-            "GET" if body is None else "POST",
+            method,
             url,
             headers=headers,
             content=body,

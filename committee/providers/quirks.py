@@ -30,6 +30,7 @@ class Quirks:
     cache_mark: Mapping[str, Any] = field(default_factory=dict)
     cache_fields: Mapping[str, Any] = field(default_factory=dict)
     always_marks_cache: bool = False
+    runs_in_background: bool = False
 
     describes_itself: Literal["props", "models"] | None = None
     slots: int | None = None
@@ -50,6 +51,7 @@ _OPENAI = Quirks(
     cache_key=True,
     cache_mark={"prompt_cache_breakpoint": {"mode": "explicit"}},
     cache_fields={"prompt_cache_options": {"mode": "explicit"}},
+    runs_in_background=True,
 )
 _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 

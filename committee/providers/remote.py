@@ -4,13 +4,17 @@ import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import anyio
 import httpx
 
-from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Fault, Remedy, Reply, Request
+from committee.calls.allowance import Origin
+from committee.calls.call import Judge
+from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Bookmark, Fault, Remedy, Reply, Request
 from committee.calls.text import shortened
+from committee.providers.background import Background
 from committee.providers.faults import ServerError, sort_error
 from committee.providers.http import Connection, Response
 from committee.providers.targets import Target
@@ -41,6 +45,7 @@ class Remote:
         self._connection = connection
         self._marks_cache = marks_cache
         self._window = window
+        self._accepted: set[tuple[Judge, str]] = set()
         self._who = f"{target.provider}:{target.model}"
         self._wire = _WIRES[target.quirks.wire]
         self._url = httpx.URL(target.url(self._wire.PATH))
@@ -51,6 +56,8 @@ class Remote:
         self._stream_headers = httpx.Headers({**self._headers, "connection": "close"})
 
     async def send(self, request: Request) -> Reply | Fault:
+        if request.bookmark and self._target.quirks.runs_in_background:
+            return await self._in_background(request, request.bookmark)
         stream = _may_take_long(request)
         sending = Sending(request, self._target.model, self._target.quirks, stream, self._marks_cache)
         body = json.dumps(self._wire.encode(sending)).encode()
@@ -58,10 +65,10 @@ class Remote:
             headers, most_bytes = self._stream_headers, _MOST_STREAMED_BYTES
         else:
             headers, most_bytes = self._headers, request.judge.max_response_bytes or _MOST_BYTES
-        response = await self._connection.exchange(self._url, headers, body, most_bytes)
+        response = await self._connection.exchange("POST", self._url, headers, body, most_bytes)
         if isinstance(response, Fault):
             return response
-        result = self._read(response, request)
+        result = self._read(response, request, self._wire)
         return self._unless_cut(result, request) if isinstance(result, Reply) else result
 
     async def describe(self) -> Description:
@@ -86,7 +93,9 @@ class Remote:
 
     async def _get(self, url: str) -> Json:
         with anyio.move_on_after(5):
-            response = await self._connection.exchange(httpx.URL(url), self._headers, None, _MOST_BYTES)
+            response = await self._connection.exchange(
+                "GET", httpx.URL(url), self._headers, None, _MOST_BYTES
+            )
             if isinstance(response, Response) and response.status == 200:
                 try:
                     return dict(json.loads(response.body))
@@ -94,28 +103,76 @@ class Remote:
                     pass
         return {}
 
-    def _read(self, response: Response, request: Request) -> Reply | Fault:
+    async def _in_background(self, request: Request, bookmark: Bookmark) -> Reply | Fault:
+        async def exchange(method: str, path: str, body: bytes | None) -> Response | Fault:
+            url = httpx.URL(self._target.url(responses.PATH + path))
+            most_bytes = request.judge.max_response_bytes or _MOST_BYTES
+            return await self._connection.exchange(method, url, self._headers, body, most_bytes)
+
+        sending = Sending(request, self._target.model, self._target.quirks, False, self._marks_cache)
+        body = json.dumps({**responses.encode(sending), "background": True}).encode()
+        response = await Background(exchange, partial(self._refusal, request), bookmark).collect(body)
+        result = response if isinstance(response, Fault) else self._read(response, request, responses)
+        if isinstance(result, Fault) and result.code == "provider_response_invalid_envelope":
+            return replace(result, code="provider_background_invalid_output")
+        return result
+
+    def _refusal(self, request: Request, response: Response) -> Fault:
+        error = ServerError(response.status, self._quotable(response.body), response.headers)
+        fault = sort_error(error, self._who, time.time())
+        if fault.code == "provider_request_unsupported" and response.status in (400, 422):
+            # These settings have worked, or the schema is a submission's: either way one row is to blame.
+            foreign = request.schema.has_foreign_parts and "schema" in error.body.lower()
+            if foreign or (request.judge, request.schema.name) in self._accepted:
+                return replace(fault, remedy=Remedy.FAIL_CALL)
+        return fault
+
+    def _read(self, response: Response, request: Request, wire: Wire) -> Reply | Fault:
         if not 200 <= response.status < 300:
-            error = ServerError(response.status, self._quotable(response.body), response.headers)
-            return sort_error(error, self._who, time.time())
+            return self._refusal(request, response)
+        self._accepted.add((request.judge, request.schema.name))
         streamed = "event-stream" in response.headers.get("content-type", "")
+        wrong = "envelope_json"
         try:
-            body: Any = (
-                self._wire.fold(parse_events(response.body)) if streamed else json.loads(response.body)
-            )
+            body: Any = wire.fold(parse_events(response.body)) if streamed else json.loads(response.body)
             if streamed and body is None:
                 message = f"The stream from {self._who} ended before the reply did."
                 return Fault(Remedy.RETRY, "provider_connection_closed", message)
+            wrong = "envelope"
             if not body.get("error"):
-                return self._wire.decode(body, request.output_limit)
+                wrong = "choices" if "choices" in body else wrong
+                return self._attributed(wire.decode(body, request.output_limit), body, wire)
             inside = ServerError.inside_success(body["error"], response.headers)
         except _WRONG_SHAPE:
             start = shortened(self._quotable(response.body), 120)
             message = f"{self._who} answered 200, but not in its wire format: {start!r}. Check the address."
-            return Fault(Remedy.RETRY, "provider_response_invalid", message)
+            return Fault(Remedy.RETRY, f"provider_response_invalid_{wrong}", message)
         fault = sort_error(replace(inside, body=self._quotable(inside.body.encode())), self._who, time.time())
         # Tokens may have been made before the error, and are billed if so.
         return replace(fault, billed=True) if streamed or body.get("usage") else fault
+
+    def _attributed(self, result: Reply | Fault, body: Json, wire: Wire) -> Reply | Fault:
+        def stamped(reply: Reply) -> Reply:
+            model, reply_id = (body.get(key) for key in ("model", "id"))
+            origin = Origin(
+                self._target.provider,
+                self._target.shown_url(wire.PATH),
+                shortened(self._masked(model)) if isinstance(model, str) else None,
+                shortened(self._masked(reply_id)) if isinstance(reply_id, str) else None,
+            )
+            return Reply(self._masked(reply.text), reply.tokens, origin)
+
+        if isinstance(result, Reply):
+            return stamped(result)
+        partial_reply = result.partial and stamped(result.partial)
+        return replace(result, message=self._masked(result.message), partial=partial_reply)
+
+    def _masked(self, text: str) -> str:
+        """A stand-in key such as "anything" is no secret, and masking it would garble a judge's words."""
+        key = self._target.key
+        if not key or len(key) <= 5 or (key.isalpha() and len(key) < 20):
+            return text
+        return text.replace(key, "[REDACTED]").replace(json.dumps(key)[1:-1], "[REDACTED]")
 
     def _quotable(self, body: bytes) -> str:
         """Servers echo a key that they reject, and it must reach neither the screen nor the journal."""

@@ -4,20 +4,24 @@ from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any
 
-from committee.calls.call import Schema
+from committee.calls.call import FOREIGN, Schema
 
 Node = dict[str, Any]
 
-_BOUNDS = ("minLength", "maxLength", "minItems", "maxItems")
+_BOUNDS = ("minLength", "maxLength", "minItems", "maxItems", "minimum", "maximum")
 _SHORTEST_STRING = 24
 _TIGHT_TOKENS = 2048
+# Its worst case would leave no room for anything else, so it is counted as a typical one.
+_FOREIGN_CHARACTERS = 64
 
 
 @lru_cache(maxsize=256)
 def schema_to_send(schema: Schema, output_limit: int, *, bounds: bool, unions: bool) -> Node:
     """Whatever is left out here is still checked when the reply is read."""
     node = schema.body if unions else _without_unions(schema.body)
-    return _fitted(node, output_limit) if bounds else _without_bounds(node)
+    return (
+        _without(_fitted(node, output_limit), [*FOREIGN]) if bounds else _without(node, [*FOREIGN, *_BOUNDS])
+    )
 
 
 def _fitted(node: Node, output_limit: int) -> Node:
@@ -33,6 +37,8 @@ def _fitted(node: Node, output_limit: int) -> Node:
 
 def longest_reply(node: Node) -> int:
     """In characters, allowing a few for the white space around each value."""
+    if _is_foreign(node):
+        return _FOREIGN_CHARACTERS
     if "anyOf" in node:
         return max(map(longest_reply, node["anyOf"]))
     if "enum" in node:
@@ -45,6 +51,8 @@ def longest_reply(node: Node) -> int:
 
 
 def _scaled(node: Node, share: float) -> Node:
+    if _is_foreign(node):
+        return node
     scaled = _map_children(node, lambda child: _scaled(child, share))
     if "maxLength" in node:
         floor = min(node["maxLength"], _SHORTEST_STRING)
@@ -55,8 +63,13 @@ def _scaled(node: Node, share: float) -> Node:
     return scaled
 
 
-def _without_bounds(node: Node) -> Node:
-    return {key: value for key, value in _map_children(node, _without_bounds).items() if key not in _BOUNDS}
+def _is_foreign(node: Node) -> bool:
+    return FOREIGN.items() <= node.items()
+
+
+def _without(node: Node, keywords: list[str]) -> Node:
+    mapped = _map_children(node, lambda child: _without(child, keywords))
+    return {key: value for key, value in mapped.items() if key not in keywords}
 
 
 def _without_unions(node: Node) -> Node:

@@ -32,6 +32,10 @@ class Target:
         base, mark, query = self.base_url.partition("?")
         return f"{base}{path}{mark}{query}"
 
+    def shown_url(self, path: str) -> str:
+        """Without the query, which may hold a secret. The embedded server's port means nothing."""
+        return "local" if self.provider == "local" else self.base_url.partition("?")[0] + path
+
     @property
     def server(self) -> str:
         """Safe to show and to store: no path and no query."""

@@ -5,30 +5,31 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from string import Template
 from typing import Any, TypeVar
 
 import anyio
 
+from committee.calls.allowance import Allowance
 from committee.calls.call import Call
 from committee.calls.errors import InvalidReply, RunStopped
-from committee.calls.model import Fault, Model, Remedy, Reply, Request, token_bound
+from committee.calls.model import Bookmark, Fault, Model, Remedy, Reply, Request, token_bound
 from committee.calls.money import FREE, Charge
-from committee.calls.reply import parse_reply
 from committee.calls.text import canonical_json, digest, packaged_text
-from committee.calls.usage import Ending, Outcome, Tally, Usage
+from committee.calls.usage import Outcome, Tally, Usage
 from committee.journal.interface import Attempt, History, Journal
+from committee.scheduling.attempt import ABANDONED, NEVER_SENT, Answer, Meter, judge_response, send
 from committee.scheduling.branches import all_branches, frontier
 from committee.scheduling.dispatcher import Ticket
+from committee.scheduling.limits import Account
 from committee.scheduling.retries import RATE_LIMIT_PATIENCE, Attempts, Health
 from committee.scheduling.scheduler import Caller, Scheduler
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_NEVER_SENT = Outcome("unbilled", code="not_sent")
-_ABANDONED = Outcome("failed", code="cancelled")
+_DISCARD_SECONDS = 10
 
 
 @dataclass(slots=True)
@@ -42,11 +43,6 @@ class Engine:
     health: defaultdict[str, Health] = field(default_factory=lambda: defaultdict(Health))
 
 
-@dataclass(frozen=True, slots=True)
-class _Answer:
-    value: Any
-
-
 class LiveRun:
     """One row's calls. `used` ends up naming the stored reply behind each of them."""
 
@@ -57,6 +53,7 @@ class LiveRun:
         self._history = History(row_id)
         self._calls_to_come = most_calls
         self._names: set[str] = set()
+        self._caps: dict[Allowance, Account] = {}
         self.used: dict[str, str] = {}
 
     @property
@@ -118,8 +115,9 @@ class LiveRun:
                 correction = Template(packaged_text(__package__, "reask.md"))
                 prompt = prompt.followed_by(correction.substitute(rule=broken_rule))
             request = model.request(call.judge, prompt, call.schema)
-            result = await self._attempt(name, key, call, model, request)
-            if isinstance(result, _Answer):
+            attempt = self._bookmarked_attempt if call.judge.long_running else self._attempt
+            result = await attempt(name, key, call, model, request)
+            if isinstance(result, Answer):
                 value: T = result.value
                 return value
             if isinstance(result, InvalidReply):
@@ -128,17 +126,51 @@ class LiveRun:
             else:
                 health = self._engine.health[model.endpoint]
                 pause = attempts.pause_after(result, health, anyio.current_time())
-                await self._engine.scheduler.back_off(self._caller, pause)
+                if health.is_news(result.code):
+                    log.info("Trying again. %s", result.message)
+                await self._back_off(pause, call.allowance if result.billed else None)
+
+    async def _back_off(self, seconds: float, charged: Allowance | None) -> None:
+        if charged:
+            charged.hold_clock(anyio.current_time())
+        try:
+            await self._engine.scheduler.back_off(self._caller, seconds)
+        finally:
+            if charged:
+                charged.release_clock(anyio.current_time())
+
+    async def _bookmarked_attempt(
+        self, name: str, key: str, call: Call[T], model: Model, request: Request
+    ) -> Answer | InvalidReply | Fault:
+        """A stop leaves the provider at work, and the next start collects the reply."""
+        fact = (f"{name} in the background", digest([key, request.prompt.user[-1].digest]))
+
+        async def save(reply_id: str | None) -> None:
+            self._history.facts[fact] = canonical_json(reply_id)
+            await self._engine.journal.remember(self._history.row_id, *fact, canonical_json(reply_id))
+
+        bookmark = Bookmark(json.loads(self._history.facts.get(fact, "null")), save)
+        result = await self._attempt(name, key, call, model, replace(request, bookmark=bookmark))
+        if bookmark.discard and not (isinstance(result, Fault) and result.remedy is Remedy.STOP_RUN):
+            await save(None)
+            with anyio.move_on_after(_DISCARD_SECONDS):
+                await bookmark.discard()
+        return result
+
+    def _accounts(self, allowance: Allowance | None) -> tuple[Account, ...]:
+        if not allowance or not allowance.cap:
+            return self._caller.accounts
+        return (*self._caller.accounts, self._caps.setdefault(allowance, Account(allowance.cap)))
 
     async def _attempt(
         self, name: str, key: str, call: Call[T], model: Model, request: Request
-    ) -> _Answer | InvalidReply | Fault:
+    ) -> Answer | InvalidReply | Fault:
         """Hold a slot from the reservation until the outcome is committed."""
         scheduler, journal, caller = self._engine.scheduler, self._engine.journal, self._caller
         bound = token_bound(request)
         reserved = model.dearest.worst(bound) if model.dearest else None
         ticket = Ticket(
-            caller.lane, self._row, scheduler.endpoint(model), caller.accounts,
+            caller.lane, self._row, scheduler.endpoint(model), self._accounts(call.allowance),
             Charge(1, reserved or 0), self._calls_to_come,
         )  # fmt: skip
         await scheduler.acquire(caller, ticket)
@@ -146,17 +178,19 @@ class LiveRun:
             self._history.row_id, name, key, model.name, request, bound, reserved, frontier.get(), time.time()
         )
         # `outcome` always says what is true if this is cancelled at the next await.
-        outcome, overloaded = _NEVER_SENT, False
+        outcome, overloaded = NEVER_SENT, False
         try:
+            meter = Meter(call.allowance, attempt) if call.allowance else None
             try:
                 await journal.reserve(attempt)
                 if caller.stopped:
                     raise RunStopped(caller.stopped.code, caller.stopped.message)
-                outcome = _ABANDONED
-                response = await _send(model, request)
-                result, outcome = _judge_response(response, call, model)
+                outcome = ABANDONED
+                response = await send(model, request, meter)
+                result, outcome = judge_response(response, call, model)
                 overloaded = self._heed(response, model, ticket)
             finally:
+                outcome = meter.end(outcome) if meter else outcome
                 committed = journal.settle(attempt, outcome, time.time())
             await committed
         except RunStopped as stop:
@@ -183,31 +217,6 @@ class LiveRun:
         elif response.retry_after:
             engine.scheduler.pause(ticket.endpoint, min(response.retry_after, RATE_LIMIT_PATIENCE))
         return response.overloaded
-
-
-async def _send(model: Model, request: Request) -> Reply | Fault:
-    with anyio.move_on_after(request.judge.timeout):
-        return await model.send(request)
-    message = f"{model.name} gave no reply in {request.judge.timeout:g} s. Raise --timeout if it needs more."
-    return Fault(Remedy.RETRY, "provider_timeout", message)
-
-
-def _judge_response(
-    response: Reply | Fault, call: Call[T], model: Model
-) -> tuple[_Answer | InvalidReply | Fault, Outcome]:
-    def outcome(ending: Ending, reply: Reply | None, why: Fault | InvalidReply | None = None) -> Outcome:
-        tokens = reply.tokens if reply else None
-        cost = model.price().cost(tokens) if model.price and tokens else None
-        text = reply.text if reply else None
-        return Outcome(ending, text, tokens, cost, why.code if why else None, why.message if why else None)
-
-    if isinstance(response, Fault):
-        return response, outcome("failed" if response.billed else "unbilled", response.partial, response)
-    try:
-        value = call.read(parse_reply(response.text))
-    except InvalidReply as invalid:
-        return invalid, outcome("invalid", response, invalid)
-    return _Answer(value), outcome("answered", response)
 
 
 def _charge(outcome: Outcome, ticket: Ticket) -> Charge:

@@ -1,7 +1,7 @@
 """What follows a failed attempt. Time is passed in."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from committee.calls.errors import CallFailed, RunStopped
 from committee.calls.model import Fault, Remedy
@@ -20,6 +20,13 @@ class Health:
     has_answered: bool = False
     refusing_since: float | None = None
     last_refusal: float = 0.0
+    _reported: set[str] = field(default_factory=set)
+
+    def is_news(self, code: str) -> bool:
+        """True once for each kind of fault, so that a user learns of it without a flood."""
+        news = code not in self._reported
+        self._reported.add(code)
+        return news
 
     def answered(self) -> None:
         self.has_answered = True

@@ -51,6 +51,7 @@ class Scheduler:
         self._resume_at: dict[Endpoint, float] = {}
         self._waiters: dict[Ticket, _Waiter] = {}
         self._numbers = itertools.count(1)
+        self._backing_off = 0
 
     def caller(self, *, own_lane: bool, account: Account | None = None) -> Caller:
         """Callers without a lane of their own share one, in order of arrival."""
@@ -115,10 +116,12 @@ class Scheduler:
         """Sleep without a slot, but not past a stop."""
         with anyio.CancelScope() as scope:
             caller.sleepers.add(scope)
+            self._backing_off += 1
             try:
                 await anyio.sleep(0 if caller.stopped else seconds)
             finally:
                 caller.sleepers.remove(scope)
+                self._backing_off -= 1
 
     def stop(self, caller: Caller, reason: RunStopped) -> None:
         """Send nothing more for `caller`. Its calls in flight finish and are kept."""
@@ -140,7 +143,9 @@ class Scheduler:
             if endpoint in waiting and not endpoint.has_room:
                 throttled = endpoint.paused or endpoint.limit < endpoint.ceiling
                 return f"{'rate limit' if throttled else 'slots'} of {endpoint.name}"
-        return "the budget" if waiting else "replies"
+        if waiting:
+            return "the budget" if self.host.has_budget else "a challenge's cap"
+        return "retries" if self._backing_off > self.host.in_flight else "replies"
 
     async def _wait(self, endpoint: Endpoint, waiter: _Waiter) -> None:
         if endpoint.paused:

@@ -36,17 +36,20 @@ def encode(sending: Sending) -> Json:
 
 def fold(events: Iterable[Json]) -> Json | None:
     content, refusal, finish, usage = [], [], None, None
+    names: Json = {}
     for event in events:
         if event.get("error"):
             return event
         usage = event.get("usage") or usage
+        names = names or {key: event[key] for key in ("id", "model") if event.get(key)}
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
             content.append(_text(delta.get("content")))
             refusal.append(delta.get("refusal") or "")
             finish = choice.get("finish_reason") or finish
     message = {"content": "".join(content), "refusal": "".join(refusal)}
-    return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage} if finish else None
+    choices = [{"message": message, "finish_reason": finish}]
+    return {**names, "choices": choices, "usage": usage} if finish else None
 
 
 def decode(body: Json, output_limit: int) -> Reply | Fault:

@@ -97,7 +97,7 @@ def reply_of(text: str, tokens: Tokens) -> Reply:
 def truncated(reply: Reply, output_limit: int) -> Fault:
     message = (
         f"The reply was cut at the output limit of {output_limit:,} tokens, which reasoning counts against. "
-        "Raise --max-output-tokens or lower --reasoning-effort."
+        "Raise --max-output-tokens (max_completion_tokens, if the member sets it) or lower the effort."
     )
     return Fault(Remedy.FAIL_CALL, "reply_truncated", message, partial=reply)
 

@@ -32,9 +32,11 @@ def encode(sending: Sending) -> Json:
 def fold(events: Iterable[Json]) -> Json | None:
     text, stop_reason = [], None
     usage: Json = {}
+    names: Json = {}
     for event in events:
         match event.get("type"):
             case "message_start":
+                names = {key: event["message"].get(key) for key in ("id", "model")}
                 # Its count of output is a placeholder; the true one comes at the end.
                 usage = {**(event["message"].get("usage") or {}), "output_tokens": 0}
             case "content_block_start":
@@ -46,7 +48,7 @@ def fold(events: Iterable[Json]) -> Json | None:
                 usage |= {name: value for name, value in (event.get("usage") or {}).items() if value}
             case "message_stop":
                 content = [{"type": "text", "text": "".join(text)}]
-                return {"content": content, "stop_reason": stop_reason, "usage": usage}
+                return {**names, "content": content, "stop_reason": stop_reason, "usage": usage}
             case _ if event.get("error"):
                 return event
     return None

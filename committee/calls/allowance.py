@@ -1,0 +1,106 @@
+"""One evaluation's own totals of requests, tokens and time. Time is passed in."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from committee.calls.errors import CallFailed
+from committee.calls.money import Tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Who gave a reply."""
+
+    provider: str
+    endpoint: str
+    model: str | None = None
+    request_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """A charged attempt. Its times are readings of the allowance's clock."""
+
+    name: str
+    key: str
+    output_limit: int
+    started: float
+    finished: float
+    error: str | None = None
+    origin: Origin | None = None
+    reply: str | None = None
+    tokens: Tokens | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Allowance:
+    """Covers the calls whose names start with `scope`, over all resumes.
+
+    The clock runs only while one of them is in flight or backing off, so that a busy host
+    never costs a submission its time. An attempt takes its whole output limit, with no refund.
+    """
+
+    scope: str
+    requests: int
+    tokens: int
+    seconds: float
+    cap: int | None
+    spent_code: str
+    late_code: str
+    receipts: list[Receipt] = field(default_factory=list)
+    _resumed: bool = False
+    _granted: list[int] = field(default_factory=list)
+    _holders: int = 0
+    _reading: float = 0.0
+    _read_at: float = 0.0
+
+    def resume(self, earlier: Iterable[Receipt]) -> None:
+        """Take up what earlier starts were charged. Only the first call counts."""
+        if not self._resumed:
+            self._resumed = True
+            self.receipts += [receipt for receipt in earlier if receipt.name.startswith(self.scope)]
+            self._granted += [receipt.output_limit for receipt in self.receipts]
+            self._reading = max((receipt.finished for receipt in self.receipts), default=0.0)
+
+    def begin(self, name: str, output_limit: int, now: float) -> float:
+        """Charge an attempt, and return the clock's reading. `end` must follow."""
+        if len(self._granted) >= self.requests or sum(self._granted) + output_limit > self.tokens:
+            message = (
+                f"{name}: the challenge's limits pay for no further attempt. "
+                "Raise total_provider_requests or total_review_tokens, or start a new evaluation."
+            )
+            raise CallFailed(self.spent_code, message)
+        if self._read(now) >= self.seconds:
+            raise CallFailed(self.late_code, f"{name}: {self.late_message}")
+        self._granted.append(output_limit)
+        return self.hold_clock(now)
+
+    def end(self, output_limit: int, receipt: Receipt | None) -> None:
+        """Without a receipt the attempt was not the judge's doing, and is given back."""
+        if receipt:
+            self.receipts.append(receipt)
+        else:
+            self._granted.remove(output_limit)
+
+    def hold_clock(self, now: float) -> float:
+        reading = self._read(now)
+        self._holders += 1
+        return reading
+
+    def release_clock(self, now: float) -> float:
+        reading = self._read(now)
+        self._holders -= 1
+        return reading
+
+    @property
+    def late_message(self) -> str:
+        return (
+            f"The {self.seconds:g} s of review that the challenge had left are up. "
+            "Raise total_review_seconds, or start a new evaluation."
+        )
+
+    def _read(self, now: float) -> float:
+        if self._holders:
+            self._reading += now - self._read_at
+        self._read_at = now
+        return min(round(self._reading, 6), self.seconds)
