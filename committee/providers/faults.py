@@ -12,8 +12,8 @@ from committee.calls.model import Fault, Remedy
 from committee.calls.text import shortened
 
 _TOO_LONG = re.compile(
-    r"context.(length|size|window)|prompt is too long|too many (input )?tokens|maximum.{0,20} tokens allowed"
-    r"|maximum model length|request.too.large|string_above_max_length"
+    r"context.(length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|maximum.{0,20} tokens allowed|maximum model length|request.too.large|string_above_max_length"
 )
 _FILTERED = re.compile(r"content.?(filter|policy)|moderation|flagged|invalid_prompt")
 _NO_CREDIT = re.compile(
@@ -67,10 +67,15 @@ def sort_error(error: ServerError, who: str, now: float) -> Fault:
         remedy,
         code,
         f"{who} answered HTTP {error.status}: {_reason(error.body).rstrip('.')}. {advice}".strip(),
-        billed=error.status >= 500,
+        billed=error.status >= 500 and not _turned_away(error),
         overloaded=will_retry and error.status in (429, 503, 529),
         retry_after=_retry_after(error, now) if will_retry else None,
     )
+
+
+def _turned_away(error: ServerError) -> bool:
+    """An overloaded server did no work. Charging for that would let a busy minute spend a night's budget."""
+    return error.status == 529 or (error.status == 503 and "overloaded" in error.body[:8000].lower())
 
 
 def _diagnose(status: int, text: str) -> tuple[Remedy, str, str]:
@@ -79,6 +84,8 @@ def _diagnose(status: int, text: str) -> tuple[Remedy, str, str]:
         return Remedy.STOP_RUN, "provider_quota_exhausted", "Add credit or raise the provider's limit."
     if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(text)):
         return Remedy.FAIL_CALL, "context_length_exceeded", "Use a model with a larger window."
+    if status == 429 and re.search("request.too.large", text):
+        return Remedy.FAIL_CALL, "provider_request_too_large", "No wait helps; raise the provider's limit."
     if status == 429:
         return Remedy.WAIT, "provider_rate_limited", ""
     if status in (408, 409) or status >= 500:

@@ -11,7 +11,7 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError
 from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Model
 from committee.calls.money import Price
-from committee.providers.function import JudgeFunction, ask_function
+from committee.providers.function import JudgeFunction, ask_function, function_identity
 from committee.providers.http import Connection
 from committee.providers.local.server import LocalServer
 from committee.providers.prices import Tariff, listed_tariff
@@ -49,7 +49,8 @@ async def open_models(
         if name in targets:
             models[name] = await _open(name, targets[name], settings, stack)
         else:
-            model = Model(name, name, name, partial(ask_function, settings.functions[name]))
+            function = settings.functions[name]
+            model = Model(name, function_identity(function), name, partial(ask_function, function))
             models[name] = _sized(_priced(model, settings, None), settings.context_tokens)
     return models
 

@@ -1,6 +1,7 @@
 """From options to a task, its models' settings and its limits. Mistakes are raised here, before any call."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -67,6 +68,9 @@ def make_plan(options: Mapping[str, Any], environ: Mapping[str, str]) -> Plan:
 
 
 def _rules(rules: str | Path | None) -> str | None:
+    if isinstance(rules, str) and re.fullmatch(r"\S+\.(md|txt)", rules):
+        message = f"rules={rules!r} would be taken as the text of the rules. Write rules=Path({rules!r})."
+        raise InputError("invalid_option", message)
     text = read_text(rules) if isinstance(rules, Path) else rules
     if text is not None and not text.strip():
         raise InputError(

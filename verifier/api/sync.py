@@ -3,9 +3,10 @@
 import asyncio
 import threading
 import weakref
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar, Unpack
 
 from committee.calls.usage import Usage
@@ -16,6 +17,31 @@ from verifier.api.verifier import Rows, Verifier, closed_error
 from verifier.batch.rows import RowResult
 
 T = TypeVar("T")
+
+
+class _Feed:
+    """Reads the user's iterator on the user's thread, where it may block, or call this verifier."""
+
+    def __init__(self, rows: Iterator[Any]) -> None:
+        self._rows = rows
+        self._wanted: SimpleQueue[Future[Any] | None] = SimpleQueue()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        row: Future[Any] = Future()
+        self._wanted.put(row)
+        return await asyncio.wrap_future(row)
+
+    def serve_until(self, done: Future[Any]) -> None:
+        done.add_done_callback(lambda _: self._wanted.put(None))
+        while row := self._wanted.get():
+            if row.set_running_or_notify_cancel():
+                try:
+                    row.set_result(next(self._rows))
+                except Exception as error:
+                    row.set_exception(StopAsyncIteration() if isinstance(error, StopIteration) else error)
 
 
 class SyncVerifier:
@@ -69,9 +95,10 @@ class SyncVerifier:
     def batch(self, rows: Rows, *, task: str = "review") -> Iterator[Iterator[RowResult[Verdict]]]:
         entered: Future[AsyncIterator[RowResult[Verdict]]] = Future()
         leave = asyncio.Event()
+        feed = _Feed(iter(rows)) if isinstance(rows, Iterable) and not isinstance(rows, Collection) else None
 
         async def hold() -> None:  # a task group must be entered and left by one task
-            async with self._verifier.batch(rows, task=task) as results:
+            async with self._verifier.batch(feed or rows, task=task) as results:
                 entered.set_result(results)
                 await leave.wait()
 
@@ -83,7 +110,7 @@ class SyncVerifier:
             wait(list[Future[Any]]([holder, entered]), return_when=FIRST_COMPLETED)
             if not entered.done():
                 holder.result()
-            yield iter(lambda: self._call(following()), None)
+            yield iter(lambda: self._call(following(), feed), None)
         finally:
             with suppress(RuntimeError, CancelledError):  # this verifier was closed meanwhile
                 self._loop.call_soon_threadsafe(leave.set)
@@ -101,9 +128,11 @@ class SyncVerifier:
                 raise closed_error()
             return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def _call(self, work: Coroutine[Any, Any, T]) -> T:
+    def _call(self, work: Coroutine[Any, Any, T], feed: _Feed | None = None) -> T:
         future = self._submit(work)
         try:
+            if feed:
+                feed.serve_until(future)
             return future.result()
         except CancelledError:
             raise closed_error() from None

@@ -1,9 +1,10 @@
 """The asynchronous client."""
 
 import asyncio
+import itertools
 import os
 import uuid
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -23,7 +24,7 @@ from verifier.batch.reading.staging import InputOptions, staged_rows
 from verifier.batch.rows import Row, RowResult
 from verifier.batch.session import Session
 
-Rows = Iterable[Mapping[str, Any]] | str | Path
+Rows = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]] | str | Path
 
 
 class Verifier:
@@ -144,15 +145,23 @@ class Verifier:
         finally:
             self._at_work.remove(caller)
 
-    def _checked(self, rows: Rows, failures: list[Exception], stack: ExitStack) -> Iterable[Row]:
+    def _checked(
+        self, rows: Rows, failures: list[Exception], stack: ExitStack
+    ) -> Iterable[Row] | AsyncIterator[Row]:
         task = self._plan.task
         if isinstance(rows, str | Path):
             return stack.enter_context(staged_rows(task, InputOptions(Path(rows))))
-        made = _made(RowMaker(task, {}), rows)
+        maker = RowMaker(task, {})
+        if isinstance(rows, AsyncIterable):
+            return _Arriving(maker, aiter(rows), failures)
+        made = (_made(maker, record, index) for index, record in enumerate(rows))
         return list(made) if isinstance(rows, Collection) else _until_failure(made, failures)
 
     async def _judge_all(
-        self, rows: Iterable[Row], send: MemoryObjectSendStream[RowResult[Verdict]], failures: list[Exception]
+        self,
+        rows: Iterable[Row] | AsyncIterator[Row],
+        send: MemoryObjectSendStream[RowResult[Verdict]],
+        failures: list[Exception],
     ) -> None:
         with send:
             try:
@@ -177,13 +186,35 @@ class _Results:
         raise self._failures[0] if self._failures else StopAsyncIteration
 
 
-def _made(maker: RowMaker, records: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
-    for index, record in enumerate(records):
-        if not isinstance(record, Mapping) or not all(isinstance(key, str) for key in record):
-            raise InputError(
-                "invalid_row", f"row {index}: this is a {type(record).__name__}. Give a dict of fields."
-            )
-        yield maker.make(record, "row", index)
+class _Arriving:
+    """Rows from an async source. As in `_until_failure`, a bad one ends them and cancels nothing."""
+
+    def __init__(self, maker: RowMaker, records: AsyncIterator[object], failures: list[Exception]) -> None:
+        self._maker, self._records, self._failures = maker, records, failures
+        self._indexes = itertools.count()
+        self._ended = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Row:
+        try:
+            if not self._ended:
+                return _made(self._maker, await anext(self._records), next(self._indexes))
+        except StopAsyncIteration:
+            pass
+        except Exception as error:
+            self._failures.append(error)
+        self._ended = True
+        raise StopAsyncIteration
+
+
+def _made(maker: RowMaker, record: object, index: int) -> Row:
+    if not isinstance(record, Mapping) or not all(isinstance(key, str) for key in record):
+        raise InputError(
+            "invalid_row", f"row {index}: this is a {type(record).__name__}. Give a dict of fields."
+        )
+    return maker.make(record, "row", index)
 
 
 def _until_failure(rows: Iterator[Row], failures: list[Exception]) -> Iterator[Row]:

@@ -87,15 +87,22 @@ class Session:
     async def evaluate_all(
         self,
         task: Task[R],
-        rows: Iterable[Row],
+        rows: Iterable[Row] | AsyncIterator[Row],
         caller: Caller,
         deliver: Callable[[RowResult[R]], Awaitable[None]],
     ) -> None:
         """Rows are taken only as earlier ones are delivered, so the input may be of any length."""
-        remaining = iter(rows)
+        remaining = rows if isinstance(rows, AsyncIterator) else iter(rows)
+        reading = anyio.Lock()
+
+        async def next_row() -> Row | None:
+            if not isinstance(remaining, AsyncIterator):
+                return next(remaining, None)
+            async with reading:
+                return await anext(remaining, None)
 
         async def work(more_workers: int) -> None:
-            for row in remaining:
+            while row := await next_row():
                 if more_workers:
                     group.start_soon(work, more_workers - 1)
                     more_workers = 0

@@ -28,7 +28,7 @@ from verifier.cli.terminal import say, warn
 
 log = logging.getLogger(__name__)
 
-# How long a stopped run waits for replies on their way, when nobody is there to press Ctrl-C.
+# How long a signalled run waits for replies on their way, when nobody is there to press Ctrl-C again.
 _GRACE_SECONDS = 5
 
 
@@ -102,11 +102,17 @@ async def _run(plan: Plan, rows: StagedRows, run: RunOptions, earlier: Reader | 
     async with AsyncExitStack() as stack:
         job = BatchJob(await plan.open(stack), plan.task, rows)
         survey = await job.survey(earlier)
-        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up))
         log.info(
             "%s rows, %s finished. Reusing %s stored answers; %s voided by changes.",
             *(f"{count:,}" for count in (job.total, survey.finished_rows, survey.reused, survey.voided)),
         )
+        if survey.voided:
+            log.info("Voided answers stay in the journal: the earlier settings bring their results back.")
+        in_use = {form for name in job.engine.models for form in (name, name.partition(":")[2])}
+        for name in plan.models.prices.keys() - in_use:
+            log.warning("--price names %s, which no member uses.", name)
         interrupted = await _judge(job, signals)
         summary, trouble = await job.finish(run.by)
     say(closing_summary(summary, None if trouble else run.out))
@@ -123,9 +129,9 @@ async def _judge(job: BatchJob, signals: AsyncIterator[signal.Signals]) -> bool:
 
     def announce_stop() -> None:
         log.warning("Stopping. %s", job.stopped)
-        if not (sys.stderr.isatty() and sys.stdin and sys.stdin.isatty()):
+        if interrupted and not (sys.stderr.isatty() and sys.stdin and sys.stdin.isatty()):
             group.cancel_scope.deadline = anyio.current_time() + _GRACE_SECONDS
-        elif job.engine.scheduler.host.in_flight:
+        elif job.engine.scheduler.host.in_flight > (not interrupted):  # a failed call still has its slot
             log.warning("Waiting for the calls in flight, which are paid for. Ctrl-C abandons them.")
 
     async def heed_signals() -> None:

@@ -40,6 +40,9 @@ def sort(status, body="", **headers):
         (403, {"message": "Input was flagged by moderation"}, FAIL),
         (400, {"message": "prompt is too long: 210000 tokens"}, FAIL),
         (400, {"message": "'max_tokens' is too large. This model's maximum context length is 4096"}, FAIL),
+        (400, {"message": "input length and `max_tokens` exceed context limit: 198157 + 8192"}, FAIL),
+        (429, {"message": "Request too large for m on tokens per min: Limit 30000, Requested 45000"}, FAIL),
+        (503, "", RETRY),
         (413, "", FAIL),
         (422, "Something about this one request", FAIL),
     ],
@@ -47,7 +50,7 @@ def sort(status, body="", **headers):
 def test_each_error_has_its_remedy(status, error, remedy):
     fault = sort(status, {"error": error})
 
-    assert (fault.remedy, fault.billed) == (remedy, status >= 500)
+    assert (fault.remedy, fault.billed) == (remedy, status >= 500 and "overloaded" not in str(error))
 
 
 def test_the_server_may_overrule_whether_to_retry():

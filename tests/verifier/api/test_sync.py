@@ -3,7 +3,9 @@
 import asyncio
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -66,3 +68,42 @@ print(v.review("P", "Q").valid)
     )
 
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "True\n", "")
+
+
+def test_an_iterator_is_read_on_the_callers_thread_and_may_use_the_verifier(server):
+    threads = set()
+
+    with SyncVerifier("compatible:judge", base_url=server.url, profile="single-v1") as v:
+
+        def rows():
+            for row in proofs(3):
+                threads.add(threading.current_thread())
+                yield row | {"problem": v.review("P", "Q").reason}
+            yield "not a row"
+
+        with v.batch(rows()) as results:
+            assert [next(results).status for _ in range(3)] == ["ok"] * 3
+            with pytest.raises(InputError, match="row 3"):
+                next(results)
+
+    assert threads == {threading.current_thread()}
+
+
+async def judge_with(request, model):
+    return {"assessment": "Read.", "ruling": {"findings": [], "reason": model, "valid": True}}
+
+
+def closure_for(model):
+    return lambda request: judge_with(request, model)
+
+
+@pytest.mark.parametrize("bind", [closure_for, lambda model: partial(judge_with, model=model)])
+def test_one_function_bound_to_two_models_shares_no_answer(tmp_path, bind):
+    for model, calls in (("weak", 1), ("strong", 2), ("weak", 2)):
+        with SyncVerifier(bind(model), profile="single-v1", journal=tmp_path) as v:
+            assert (v.review("P", "Q", id=1).reason, v.usage.calls) == (model, calls)
+
+
+def test_a_file_name_is_not_taken_for_the_rules():
+    with pytest.raises(InputError, match="Path"):
+        SyncVerifier("compatible:judge", rules="rules.md")

@@ -195,3 +195,34 @@ def test_a_join_that_does_not_match_is_named(cli, server, problems, said):
 )
 def test_a_mistaken_field_is_refused(cli, field, said):
     assert said in cli.batch(proofs(1), "--field", field).err
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ("1,Let a, b be odd.,Proof,\n2,P,Q,\n", "line 2: there are 5 cells under 4"),
+        ("1,P,Q,\n2,Let a, b be odd.,Proof,\n", "line 3: there are 5 cells under 4"),
+        ("1,P,Q,\n2,P,Half a pro", "line 3: the file ends inside this row"),
+    ],
+)
+def test_a_row_whose_cells_may_have_slipped_is_refused(cli, server, rows, said):
+    ran = cli.batch(cli.write("rows.csv", "id,problem,proof,notes\n" + rows))
+
+    assert (ran.code, server.requests) == (2, [])
+    assert said in ran.err
+
+
+@pytest.mark.parametrize("own", [None, "", " ", float("nan")])
+def test_a_join_fills_every_kind_of_missing_cell(cli, server, own):
+    cli.write("more.jsonl", [{"id": "p0", "reference_solution": "The reference."}])
+
+    cli.batch([proofs(1)[0] | {"reference_solution": own}], *SINGLE, "--join", "more.jsonl", "--on", "id")
+
+    assert "The reference." in server.requests[0].user
+
+
+@pytest.mark.parametrize(("proof", "warned"), [(r"\frac12", True), (r"\\frac12", False)])
+def test_latex_that_json_reads_as_a_control_character_is_pointed_out(cli, proof, warned):
+    ran = cli.batch(cli.write("rows.jsonl", f'{{"problem": "P", "proof": "{proof}"}}'), *SINGLE)
+
+    assert ("write each backslash twice" in ran.err) is warned

@@ -104,7 +104,7 @@ def test_a_failed_judge_never_shrinks_the_committee(cli, server, order):
 
     ran = cli.batch(proofs(1), "--profile", "five.json")
 
-    assert (ran.verdicts, ran.error_codes) == ([None], ["provider_response_invalid"])
+    assert (ran.verdicts, ran.error_codes) == ([None], ["provider_response_invalid_envelope_json"])
     assert {asked.stage for asked in server.requests} == {"review"}
 
 
@@ -224,3 +224,35 @@ def test_a_server_that_is_not_there_stops_the_run_and_costs_nothing(cli):
 
     assert (ran.code, set(ran.statuses), ran.summary["usage"]["calls"]) == (2, {"pending"}, 0)
     assert f"Cannot reach {address}" in ran.err
+
+
+def test_a_setting_that_has_worked_is_not_blamed_for_one_rows_refusal(cli, server):
+    refusal = error(400, "max_tokens does not fit")
+    server.respond = lambda asked: refusal if number_of(asked) == 2 else by_the_script(asked)
+
+    ran = cli.batch(proofs(4), *SINGLE, "--max-concurrent-calls", 1)
+
+    assert ran.statuses == ["ok", "ok", "error", "ok"]
+
+
+def test_an_overloaded_server_is_named_and_spends_no_budget(cli, server):
+    server.respond = lambda asked: error(529, "Overloaded")
+
+    ran = cli.batch(proofs(5), *SINGLE, "--price", "judge=3,15", "--max-cost", 5)
+
+    assert ran.summary["budget"]["charged_usd"] == 0
+    assert ran.err.count("Trying again. compatible:judge answered HTTP 529: Overloaded") == 1
+
+
+def test_a_fault_that_stops_the_run_waits_for_the_replies_that_are_paid_for(cli, server, monkeypatch):
+    monkeypatch.setattr("verifier.cli.batch._GRACE_SECONDS", 0)
+
+    async def respond(asked):
+        if number_of(asked) == 3:
+            return error(429, "insufficient_quota")
+        await asyncio.sleep(0.3)
+        return by_the_script(asked)
+
+    server.respond = respond
+
+    assert cli.batch(proofs(4), *SINGLE).statuses == ["ok", "ok", "ok", "pending"]

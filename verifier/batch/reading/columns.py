@@ -31,9 +31,15 @@ def find_column(name: str, columns: Iterable[str], where: str) -> str | None:
     return matches[0] if matches else None
 
 
+def is_missing(value: object) -> bool:
+    """A number is not missing, even 0."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def as_text(value: object, where: str, column: str) -> str | None:
-    """None for a missing cell. A number is not missing, even 0."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if is_missing(value):
         return None
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         kind = {bool: "true or false", dict: "an object"}.get(type(value), f"a {type(value).__name__}")
@@ -42,7 +48,7 @@ def as_text(value: object, where: str, column: str) -> str | None:
     if encodable(text) != text:
         message = f"{where}, field {column!r}: this holds half of a surrogate pair. Remove that character."
         raise InputError("invalid_field", message)
-    return text if text.strip() else None
+    return text
 
 
 class RowMaker:

@@ -24,14 +24,31 @@ def csv_records(file: TextIO, path: Path, expected: Collection[str]) -> Iterator
     skipped, delimiter = _find_header(head, {plain_name(name) for name in expected})
     # Where the header has a space after each separator, that space is layout in the rows too.
     spaced = 0 < head[skipped].count(delimiter) == head[skipped].count(f"{delimiter} ")
-    rest = itertools.chain(head[skipped:], lines)
-    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    last_line = ""
+
+    def rest() -> Iterator[str]:
+        nonlocal last_line
+        for text in itertools.chain(head[skipped:], lines):
+            last_line = text
+            yield text
+
+    reader = csv.reader(rest(), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     line = skipped + 1
     try:
         names = _names(next(reader), path, line)
         line = skipped + reader.line_num + 1
+        first: tuple[int, int] | None = None
         for cells in reader:
             if any(cell.strip() for cell in cells):
+                first = first or (len(cells), line)
+                # Blank cells past the header are padding only if every row has as many.
+                if len(cells) != first[0] and (widest := max(first, (len(cells), line)))[0] > len(names):
+                    raise _too_wide(*widest, names, path)
+                if len(cells) < len(names) and not last_line.endswith(("\n", "\r")):
+                    message = f"{path}, line {line}: the file ends inside this row, so it may be cut short."
+                    raise InputError(
+                        "invalid_csv", f"{message} If the row is whole, end it with a line break."
+                    )
                 yield line, _record(names, cells, path, line)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -71,12 +88,16 @@ def _names(header: list[str], path: Path, line: int) -> list[str]:
     return names
 
 
+def _too_wide(width: int, line: int, names: list[str], path: Path) -> InputError:
+    return InputError(
+        "invalid_csv",
+        f"{path}, line {line}: there are {width} cells under {len(names)} columns. "
+        "Put quotes around a cell that holds the separator.",
+    )
+
+
 def _record(names: list[str], cells: list[str], path: Path, line: int) -> dict[str, Any]:
     if any(cell.strip() for cell in cells[len(names) :]):
-        raise InputError(
-            "invalid_csv",
-            f"{path}, line {line}: there are {len(cells)} cells under {len(names)} columns. "
-            "Put quotes around a cell that holds the separator.",
-        )
+        raise _too_wide(len(cells), line, names, path)
     padded = enumerate(itertools.zip_longest(names, cells[: len(names)], fillvalue=""), start=1)
     return {name or f"column {number}": cell for number, (name, cell) in padded if name or cell.strip()}

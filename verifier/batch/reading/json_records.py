@@ -1,6 +1,7 @@
 """Records from JSON Lines or a JSON array, read piece by piece."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,10 @@ from typing import Any, TextIO
 from committee.calls.errors import InputError
 from verifier.batch.reading.text import ROW_CHARACTERS, row_too_large
 
+log = logging.getLogger(__name__)
+
 _CHUNK = 2**18
+_BARE_LATEX = re.compile(r"\\(?<!\\\\)[bf][a-z]{1,12}")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -38,6 +42,7 @@ class _Scanner:
     def __init__(self, file: TextIO, path: Path) -> None:
         self._file, self._path = file, path
         self._text, self._at = "", 0
+        self._warned = False
         self.line = 1
 
     def peek(self) -> str:
@@ -65,17 +70,25 @@ class _Scanner:
                     raise row_too_large(self._path, self.line) from None
                 if not (cut_short and self._read_more()):
                     problem = error.msg.removesuffix(" at").removesuffix(" starting")
+                    problem += " (write each backslash twice)" * problem.endswith("escape")
                     raise self.error(f"{problem}, {error.pos - self._at:,} characters into the row") from None
             except (ValueError, RecursionError) as error:
                 raise self.error(str(error)) from None
             else:
                 if end - self._at > ROW_CHARACTERS:
                     raise row_too_large(self._path, self.line)
+                self._warn_of_bare_latex(end)
                 self._advance(end)
                 return dict(value)
 
     def error(self, problem: str) -> InputError:
         return InputError("invalid_json", f"{self._path}, line {self.line}: {problem}. Fix the JSON.")
+
+    def _warn_of_bare_latex(self, end: int) -> None:
+        if not self._warned and (found := _BARE_LATEX.search(self._text, self._at, end)):
+            self._warned = True
+            advice = "JSON reads it as a control character. If it is LaTeX, write each backslash twice."
+            log.warning("%s, line %s holds %s. %s", self._path, self.line, found[0], advice)
 
     def _advance(self, to: int) -> None:
         self.line += self._text.count("\n", self._at, to)

@@ -7,16 +7,18 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from committee.calls.errors import InputError
 from committee.calls.text import shortened, text_digest
-from verifier.batch.reading.columns import RowMaker, as_text, find_column, plain_name
+from verifier.batch.reading.columns import RowMaker, as_text, find_column, is_missing, plain_name
 from verifier.batch.reading.csv_records import csv_records
 from verifier.batch.reading.json_records import json_records
 from verifier.batch.reading.text import open_text
 from verifier.batch.rows import Row
 from verifier.tasks.task import Task
+
+T = TypeVar("T")
 
 _PROBLEMS_SHOWN = 10
 
@@ -78,7 +80,7 @@ def _stage(db: sqlite3.Connection, maker: RowMaker, options: InputOptions) -> No
     problems: list[InputError] = []
     source, line = f"{options.path}, line", 0
     with _records(options.path, expected) as records:
-        for line, record in itertools.islice(records, options.limit):
+        for line, record in itertools.islice(_until_unreadable(records, problems), options.limit):
             try:
                 row = maker.make(_joined(db, record, options, f"{source} {line}"), source, line)
                 db.execute("INSERT INTO rows VALUES (?, ?)", (text_digest(row.id)[:16], pickle.dumps(row)))
@@ -95,6 +97,13 @@ def _stage(db: sqlite3.Connection, maker: RowMaker, options: InputOptions) -> No
         # Drawn by the digest of the id, so it is the same on resume, in any order, and grows with N.
         kept = "SELECT rowid FROM rows ORDER BY draw LIMIT ?"
         db.execute(f"DELETE FROM rows WHERE rowid NOT IN ({kept})", (options.sample,))
+
+
+def _until_unreadable(records: Iterator[T], problems: list[InputError]) -> Iterator[T]:
+    try:
+        yield from records
+    except InputError as problem:
+        problems.append(problem)
 
 
 @contextmanager
@@ -149,6 +158,6 @@ def _joined(
     merged = dict(record)
     for name, value in pickle.loads(found[0]).items():
         column = own.get(plain_name(name), name)
-        if merged.get(column) in (None, ""):
+        if is_missing(merged.get(column)):
             merged[column] = value
     return merged
