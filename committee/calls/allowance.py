@@ -48,19 +48,23 @@ class Allowance:
     spent_code: str
     late_code: str
     receipts: list[Receipt] = field(default_factory=list)
-    _resumed: bool = False
+    _keys: dict[str, str] = field(default_factory=dict)
     _granted: list[int] = field(default_factory=list)
     _holders: int = 0
     _reading: float = 0.0
     _read_at: float = 0.0
 
-    def resume(self, earlier: Iterable[Receipt]) -> None:
-        """Take up what earlier starts were charged. Only the first call counts."""
-        if not self._resumed:
-            self._resumed = True
+    def take_up(self, name: str, key: str, earlier: Iterable[Receipt]) -> None:
+        """Note a call that is asked. The first one brings in what earlier starts were charged."""
+        if not self._keys:
             self.receipts += [receipt for receipt in earlier if receipt.name.startswith(self.scope)]
             self._granted += [receipt.output_limit for receipt in self.receipts]
             self._reading = max((receipt.finished for receipt in self.receipts), default=0.0)
+        self._keys[name] = key
+
+    def receipts_of(self, name: str) -> list[Receipt]:
+        """The attempts at the question that was asked under `name`, and not at earlier versions of it."""
+        return [one for one in self.receipts if (one.name, one.key) == (name, self._keys.get(name))]
 
     def begin(self, name: str, output_limit: int, now: float) -> float:
         """Charge an attempt, and return the clock's reading. `end` must follow."""

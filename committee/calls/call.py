@@ -68,6 +68,10 @@ class Prompt:
         return "\n\n".join(block.text for block in self.user)
 
     @property
+    def messages(self) -> list[dict[str, str]]:
+        return [{"role": "system", "content": self.system.text}, {"role": "user", "content": self.user_text}]
+
+    @property
     def characters(self) -> int:
         return sum(len(block.text) for block in self.blocks)
 

@@ -1,5 +1,6 @@
 """A part of a protocol whose names must not clash with those of another part."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
@@ -22,3 +23,8 @@ class Scoped:
 
     async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
         return await self._run.all(branches)
+
+
+def untagged(name: str) -> str:
+    """A prefix may end in `@TAG` to keep apart versions of one row. This is the name that they share."""
+    return re.sub(r"@\w+", "", name)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -39,6 +39,10 @@ class Broken(ValueError):
     def field(self) -> str:
         return shortened(".".join(map(str, self.path)))
 
+    @property
+    def told(self) -> str:
+        return f"{self.field}: {self.advice}" if self.path else self.advice
+
 
 class LocatedError(InputError):
     """A broken rule in a file. `location` is the place as the challenge dialect writes it."""
@@ -62,6 +66,10 @@ class Shape(BaseModel):
         return value | {name: _NULL for name in optional - {*cls.NULLABLE} if value.get(name, 0) is None}
 
 
+def _together(*metadata: object) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda source, handler: handler.generate_schema(Annotated[source, *metadata]))
+
+
 def rule(code: str, advice: str, holds: Callable[[Any], bool] | None = None, **bounds: Any) -> Any:
     """Gives `code` to whatever is wrong with the annotated value itself. Its parts keep their own."""
 
@@ -76,8 +84,7 @@ def rule(code: str, advice: str, holds: Callable[[Any], bool] | None = None, **b
             raise Broken(code, advice)
         return value
 
-    metadata = (Field(**bounds), WrapValidator(check))
-    return GetPydanticSchema(lambda source, handler: handler.generate_schema(Annotated[source, *metadata]))
+    return _together(Field(**bounds), WrapValidator(check))
 
 
 def is_text(value: object, most: int) -> bool:
@@ -89,8 +96,24 @@ def text(most: int) -> Any:
     return rule("bounded_text_required", advice, lambda value: is_text(value, most), max_length=most)
 
 
+def choice(code: str, words: object) -> Any:
+    """`words` is the `Literal` that is annotated."""
+    return rule(code, f"Write one of: {', '.join(get_args(words))}.")
+
+
 def between(least: int, most: int, code: str = "integer_range") -> Any:
     return rule(code, f"Write a whole number from {least:,} to {most:,}.", ge=least, le=most)
+
+
+def number(least: float, most: float) -> Any:
+    """A whole number stays whole, because 60 and 60.0 hash differently."""
+
+    def check(value: object, validate: Callable[[object], Any]) -> object:
+        validate(value)
+        return value
+
+    bounded = rule("number_range", f"Write a number from {least:,g} to {most:,g}.", ge=least, le=most)
+    return _together(bounded, WrapValidator(check))
 
 
 def entries(least: int, most: int, code: str) -> Any:
@@ -174,7 +197,7 @@ def _path(error: ErrorDetails) -> tuple[Step, ...]:
 def _first_fault(errors: list[ErrorDetails]) -> Broken:
     first = errors[0]
     of_keys = [error for error in errors if error["type"] in ("missing", "extra_forbidden")]
-    parents = [(*_path({**error, "loc": error["loc"][:-1]}),) for error in of_keys]
+    parents = [_path({**error, "loc": error["loc"][:-1]}) for error in of_keys]
     if around := [parent for parent in parents if _path(first)[: len(parent)] == parent]:
         outermost = min(around, key=len)
         own = [error for error, parent in zip(of_keys, parents, strict=True) if parent == outermost]

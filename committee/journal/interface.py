@@ -1,6 +1,6 @@
 """What the scheduler needs from a journal, and the journal that keeps nothing."""
 
-from collections.abc import Awaitable, Generator, Mapping
+from collections.abc import Awaitable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
@@ -41,10 +41,20 @@ class History:
     spent: Tally = field(default_factory=Tally)
     receipts: list[Receipt] = field(default_factory=list)
 
+    def inherit(self, receipts: Iterable[Receipt]) -> None:
+        """Take in attempts that were made elsewhere, with their answers and their charges."""
+        known = {(receipt.name, receipt.key, receipt.started) for receipt in self.receipts}
+        for receipt in receipts:
+            if (receipt.name, receipt.key, receipt.started) not in known:
+                self.receipts.append(receipt)
+                if receipt.reply is not None and not receipt.error:
+                    self.replies.setdefault((receipt.name, receipt.key), receipt.reply)
+        self.receipts.sort(key=lambda receipt: receipt.finished)
+
     def answer(self, name: str, key: str, call: Call[T]) -> T:
         """Raises `LookupError` unless a stored reply is valid by today's rules."""
         if call.allowance:
-            call.allowance.resume(self.receipts)
+            call.allowance.take_up(name, key, self.receipts)
         try:
             return call.read(parse_reply(self.replies[name, key]))
         except InvalidReply:

@@ -56,14 +56,12 @@ def function_identity(function: JudgeFunction) -> str:
 
 async def ask_function(function: JudgeFunction, request: Request) -> Reply | Fault:
     prompt, judge = request.prompt, request.judge
-    messages = [
-        {"role": "system", "content": prompt.system.text},
-        {"role": "user", "content": prompt.user_text},
-    ]
     schema = copy.deepcopy(request.schema.body)
     try:
         reply = await function(
-            JudgeRequest(messages, schema, request.output_limit, judge.temperature, judge.reasoning_effort)
+            JudgeRequest(
+                prompt.messages, schema, request.output_limit, judge.temperature, judge.reasoning_effort
+            )
         )
         text = encodable(reply) if isinstance(reply, str) else json.dumps(dict(reply))
         return Reply(text, None, Origin("function", "none"))

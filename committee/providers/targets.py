@@ -52,11 +52,13 @@ class Target:
         }
 
 
-def split_name(name: str, endpoints: Mapping[str, str]) -> tuple[str, str]:
+def provider_and_model(name: str) -> tuple[str, str]:
     provider, colon, model = name.partition(":")
-    if not colon or provider == "ft":
-        provider, model = "openai", name
-    provider = provider.lower()
+    return ("openai", name) if not colon or provider == "ft" else (provider.lower(), model)
+
+
+def split_name(name: str, endpoints: Mapping[str, str]) -> tuple[str, str]:
+    provider, model = provider_and_model(name)
     if provider not in PROVIDERS and provider not in endpoints:
         known = [*PROVIDERS, *endpoints]
         (nearest,) = difflib.get_close_matches(provider, known, n=1, cutoff=0)

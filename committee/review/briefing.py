@@ -1,81 +1,104 @@
 """Building each member's call. What calls share comes first, and the member's own role last."""
 
 import json
-from collections.abc import Mapping
-from functools import lru_cache, partial
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from string import Template
 
 from committee.calls.call import Block, Call, Prompt
-from committee.calls.text import packaged_text, text_digest
-from committee.review import reports, schemas
+from committee.calls.errors import CallFailed
+from committee.calls.text import canonical_json, packaged_text, text_digest
 from committee.review.case import Case
-from committee.review.reports import Defense, Review, Ruling, SoleRuling
+from committee.review.form import Expected, Form, Report
+from committee.review.regions import Region, lines_of, numbered
 from committee.review.team import Member
-
-
-def finding_id(member_id: str, index: int) -> str:
-    return f"{member_id}/{index + 1}"
 
 
 class Briefing:
     """The calls about one case."""
 
-    def __init__(self, case: Case) -> None:
-        self._system = _system(case.standard)
+    def __init__(self, case: Case, form: Form) -> None:
+        self._case, self.form = case, form
+        self._system = _system(case.standard, case.policy)
         material = [_fenced(name, text) for name, text in case.context.items()]
         material += [_fenced(f"{path} (under review)", text) for path, text in case.sources.items()]
         self._material = Block("\n\n".join(material))
         self.shared_characters = len(self._system.text) + len(self._material.text)
 
-    def sole_review(self, member: Member) -> Call[SoleRuling]:
-        prompt = self._prompt(member, "single")
-        return Call(member.judge, prompt, schemas.SOLE_REVIEW, reports.read_sole_ruling)
+    def sole_review(self, member: Member) -> Call[Report]:
+        return self._call(member, "single", self.form.sole_review())
 
-    def review(self, member: Member, *, shares_prefix: bool) -> Call[Review]:
-        prompt = Prompt(self._system, self._prompt(member, "review").user, shared=int(shares_prefix))
-        return Call(member.judge, prompt, schemas.REVIEW, reports.read_review)
+    def review(self, member: Member, *, shares_prefix: bool) -> Call[Report]:
+        return self._call(member, "review", self.form.review(None), shared=shares_prefix)
 
-    def defense(self, member: Member, reviews: Block, blocking: tuple[str, ...]) -> Call[Defense]:
-        prompt = self._prompt(member, "defense", reviews, blocking=blocking)
-        return Call(
-            member.judge, prompt, schemas.defense_schema(blocking), partial(reports.read_defense, blocking)
-        )
+    def plan(self, member: Member, most: int) -> Call[Report]:
+        sources = self._case.sources
+        lines = [Block(_fenced(f"{path} (numbered)", numbered(text))) for path, text in sources.items()]
+        expected = self.form.plan({path: len(lines_of(text)) for path, text in sources.items()}, most)
+        return self._call(member, "planning", expected, *lines, detail=str(most))
+
+    def region(self, member: Member, region: Region, *, shares_prefix: bool) -> Call[Report]:
+        lines = numbered(self._case.sources[region.path], region.start_line, region.end_line)
+        said = _json_block("your region", region.model_dump()), Block(_fenced("your lines (numbered)", lines))
+        return self._call(member, "region", self.form.review(region), *said, shared=shares_prefix)
+
+    def defense(self, member: Member, said: Sequence[Block], blocking: tuple[str, ...]) -> Call[Report]:
+        return self._call(member, "defense", self.form.defense(blocking), *said, detail=", ".join(blocking))
 
     def ruling(
-        self, member: Member, reviews: Block, blocking: tuple[str, ...], defense: Defense | None
-    ) -> Call[Ruling]:
-        if defense:
-            answers = _json_block("defense", {name: defense.responses[name] for name in blocking})
-            prompt = self._prompt(member, "adjudication", reviews, answers, blocking=blocking)
-        else:
-            prompt = self._prompt(member, "unopposed", reviews)
-        return Call(
-            member.judge, prompt, schemas.ruling_schema(blocking), partial(reports.read_ruling, blocking)
-        )
+        self, member: Member, said: Sequence[Block], blocking: tuple[str, ...], defense: Report | None
+    ) -> Call[Report]:
+        expected = self.form.ruling(blocking)
+        if not defense:
+            return self._call(member, "unopposed", expected, *said)
+        answers = {
+            name: {"reason": defense.responses[name], **defense.support.get(name, {})} for name in blocking
+        }
+        said = (*said, _json_block("defense", answers))
+        return self._call(member, "adjudication", expected, *said, detail=", ".join(blocking))
 
-    def _prompt(self, member: Member, duty: str, *said: Block, blocking: tuple[str, ...] = ()) -> Prompt:
-        return Prompt(self._system, (self._material, *said, _role(member.instructions, duty, blocking)))
+    def _call(
+        self,
+        member: Member,
+        duty: str,
+        expected: Expected,
+        *said: Block,
+        detail: str = "",
+        shared: bool = False,
+    ) -> Call[Report]:
+        schema, read = expected
+        if member.judge.response_format == "json_object":  # the provider is not given the schema
+            said = (*said, _json_block("JSON Schema of your reply", json.loads(canonical_json(schema.body))))
+        role = _role(member.instructions, duty, self.form.name, detail)
+        prompt = Prompt(self._system, (self._material, *said, role), int(shared))
+        if (most := self._case.most_prompt_bytes) and (size := len(canonical_json(prompt.messages))) > most:
+            raise CallFailed(
+                "full_evidence_context_budget",
+                f"The prompt for {member.id} has {size:,} bytes, and nothing may be trimmed from it. "
+                f"Shorten the evidence, or raise max_prompt_bytes from {most:,}.",
+            )
+        return Call(member.judge, prompt, schema, read)
 
 
-def reviews_block(reviews: Mapping[str, Review]) -> Block:
-    """The reviewers' reports, with the id that each finding goes by."""
+def what_was_said(reviews: Mapping[str, Report], regions: Sequence[Region]) -> list[Block]:
+    """The reports by call name, with the id that each finding goes by."""
     listed = [
         {
-            "reviewer": member_id,
+            "reviewer": name,
             "assessment": review.assessment,
             "findings": [
-                {
-                    "id": finding_id(member_id, index),
-                    "kind": found.kind,
-                    "quote": found.quote,
-                    "reason": found.reason,
-                }
-                for index, found in enumerate(review.findings)
+                {"id": f"{name}/{own_id}", "kind": found.kind, "reason": found.reason}
+                | ({"quote": found.quote} if found.quote else {})
+                | review.support.get(own_id, {})
+                for own_id, found in review.findings.items()
             ],
         }
-        for member_id, review in reviews.items()
+        for name, review in reviews.items()
     ]
-    return _json_block("reviews", listed)
+    plan = (
+        [_json_block("regions, each reviewed in full", [r.model_dump() for r in regions])] if regions else []
+    )
+    return [*plan, _json_block("reviews", listed)]
 
 
 def _json_block(name: str, value: object) -> Block:
@@ -93,12 +116,12 @@ def _filled(file: str, **values: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def _system(standard: str) -> Block:
-    return Block(_filled("system", standard=standard))
+def _system(standard: str, policy: str) -> Block:
+    return Block(_filled("system", standard=standard, policy=f"\n{policy}" if policy else ""))
 
 
 @lru_cache(maxsize=256)
-def _role(persona: str, duty: str, blocking: tuple[str, ...]) -> Block:
-    return Block(
-        _filled("role", persona=persona.strip(), duty=_filled(f"duty-{duty}", ids=", ".join(blocking)))
-    )
+def _role(persona: str, duty: str, form: str, detail: str) -> Block:
+    task = _filled(f"duty-{duty}", ids=detail, most=detail)
+    reply = "" if duty == "planning" else "\n\n" + _filled(f"{form}/{duty}")  # a plan has one form
+    return Block(_filled("role", persona=persona.strip(), duty=task + reply))

@@ -20,6 +20,8 @@ class Case:
     standard: str  # trusted: the standard of acceptance
     context: Mapping[str, str]  # by name: what the work is judged against
     sources: Mapping[str, str]  # by path: the work itself
+    policy: str = ""  # trusted: more points on evidence, which outrank the standard
+    most_prompt_bytes: int | None = None
 
     def find(self, quote: str) -> list[Location]:
         """The first two places where `quote` stands in the sources, however its lines were wrapped."""

@@ -1,104 +1,147 @@
 """The shapes of profile files and catalogs."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import Field
 
 from committee.calls.call import Effort
+from committee.calls.shapes import (
+    ID_PATTERN,
+    Id,
+    Shape,
+    between,
+    choice,
+    distinct,
+    entries,
+    number,
+    rule,
+    text,
+)
 
 Stage = Literal["review", "defense", "adjudication", "planning", "region"]
 ProtocolName = Literal["single-v1", "review-defense-adjudication-v1", "decomposed-review-v1"]
+Mode = Literal["record-only", "override"]
 
 PERSONA_CHARACTERS = 16_000
-_ID = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+MOST_REGIONS = 16
 
 
-def _named_model(name: str) -> str:
-    if name.lower() in ("auto", "default"):
-        raise PydanticCustomError("model_name", "Name a real model, as PROVIDER:NAME")
-    return name
+def _names_a_model(name: str) -> bool:
+    """Only a name with a provider's prefix may hold `/`."""
+    plain = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name) and len(name) <= 200
+    prefixed = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*:[^\x00-\x1f]*", name) and len(name) <= 400
+    return bool(plain or prefixed) and name.lower() not in ("auto", "default")
 
 
-Id = Annotated[str, Field(pattern=f"^{_ID}$")]
-Ref = Annotated[str, Field(pattern=f"^(builtin|local):{_ID}$")]
-ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][^\x00-\x1f]{0,399}$"), AfterValidator(_named_model)]
-Regions = Annotated[int, Field(ge=1, le=16)]
+Ref = Annotated[
+    str,
+    rule("judge_reference", "Write builtin:NAME or local:NAME.", pattern=f"^(builtin|local):{ID_PATTERN}$"),
+]
+FilePath = Annotated[str, rule("unsafe_path", "Write a relative path.")]
+ModelName = Annotated[
+    str, rule("explicit_provider_model_required", "Name a real model, as PROVIDER:NAME.", _names_a_model)
+]
+Regions = Annotated[int, between(1, MOST_REGIONS)]
+Protocol = Annotated[ProtocolName, choice("judge_protocol", ProtocolName)]
+_Format = Literal["json_schema", "json_object"]
 
 
-class Definition(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _no_nulls(cls, value: object) -> object:
-        if isinstance(value, dict) and (keys := [key for key in value if value[key] is None]):
-            raise PydanticCustomError("object_fields", "{key} cannot be null; leave it out", {"key": keys[0]})
-        return value
-
-
-class Provider(Definition):
-    """A member's own settings. Endpoints and keys are not among them."""
+class Provider(Shape):
+    """How a model is called. Endpoints and keys come from the host, and are not among these."""
 
     model: ModelName | None = None
-    reasoning_effort: Effort | None = None
-    max_completion_tokens: Annotated[int, Field(ge=128, le=32768)] | None = None
-    timeout_seconds: Annotated[float, Field(ge=1, le=1200)] | None = None
-    max_attempts: Annotated[int, Field(ge=1, le=3)] | None = None
-    max_response_bytes: Annotated[int, Field(ge=1024, le=1048576)] | None = None
-    response_format: Literal["json_schema", "json_object"] | None = None
-    background: bool | None = None
+    reasoning_effort: Annotated[Effort, choice("provider_settings", Effort)] | None = None
+    max_completion_tokens: Annotated[int, between(128, 32768)] | None = None
+    timeout_seconds: Annotated[float, number(1, 1200)] | None = None
+    max_attempts: Annotated[int, between(1, 3)] | None = None
+    max_response_bytes: Annotated[int, between(1024, 1048576)] | None = None
+    response_format: Annotated[_Format, choice("provider_settings", _Format)] | None = None
+    background: Annotated[bool, rule("provider_settings", "Write true or false.")] | None = None
 
 
-class MemberDefinition(Definition):
+class MemberDefinition(Shape):
     id: Id
     persona: Ref
-    stage: Stage
+    stage: Annotated[Stage, choice("judge_member_stage", Stage)]
     provider: Provider = Provider()
 
 
-Members = Annotated[list[MemberDefinition], Field(min_length=1, max_length=8)]
+Members = Annotated[
+    list[MemberDefinition],
+    entries(1, 8, "judge_member_count"),
+    distinct("duplicate_judge_member", lambda member: member.id),
+]
 
 
-class Override(Definition):
+class Override(Shape):
     persona: Ref | None = None
     provider: Provider = Provider()
 
 
-class PersonaDefinition(Definition):
+class PersonaDefinition(Shape):
     id: Ref
-    instructions: str | None = None
-    instructions_path: str | None = None
+    instructions: Annotated[str, text(PERSONA_CHARACTERS)] | None = None
+    instructions_path: FilePath | None = None
 
 
-class ProfileDefinition(Definition):
+class ProfileDefinition(Shape):
     id: Ref
-    protocol: ProtocolName
+    protocol: Protocol
     members: Members
     max_regions: Regions | None = None
 
 
-class Catalog(Definition):
-    version: Annotated[int, Field(ge=1, le=1)]
-    personas: Annotated[list[PersonaDefinition], Field(max_length=32)]
-    profiles: Annotated[list[ProfileDefinition], Field(max_length=32)]
+class Catalog(Shape):
+    """Personas and profiles that a committee can name."""
+
+    version: Annotated[int, between(1, 1, "judge_catalog_version")]
+    personas: Annotated[
+        list[PersonaDefinition],
+        entries(0, 32, "judge_catalog_entries"),
+        distinct("duplicate_judge_persona", lambda persona: persona.id),
+    ]
+    profiles: Annotated[
+        list[ProfileDefinition],
+        entries(0, 32, "judge_catalog_entries"),
+        distinct("duplicate_judge_profile", lambda profile: profile.id),
+    ]
 
 
-class _Judging(Definition):
-    catalogs: Annotated[list[str], Field(max_length=8)] = []
+class _Judging(Shape):
+    catalogs: Annotated[
+        list[FilePath], entries(0, 8, "judge_catalog_count"), distinct("duplicate_judge_catalog")
+    ] = []
     max_regions: Regions | None = None
 
 
 class Selection(_Judging):
+    """A profile, with changes."""
+
     profile: Ref
     add_members: Members | None = None
-    overrides: Annotated[dict[str, Override], Field(max_length=8)] = {}
+    overrides: Annotated[dict[str, Override], entries(0, 8, "judge_overrides")] = {}
 
 
 class Explicit(_Judging):
-    protocol: ProtocolName
+    """A committee with its members listed."""
+
+    protocol: Protocol
     members: Members
 
 
-class Pointer(Definition):
-    path: str
+class Pointer(Shape):
+    """A file that holds one of the other forms."""
+
+    path: FilePath
+
+
+class Wrapper(Shape):
+    """A primary judge, and a second one for a sampled share."""
+
+    profile: Literal["builtin:probabilistic-escalation-v1"]
+    probability: Annotated[float, number(0, 1)] = 0.1
+    mode: Annotated[Mode, choice("escalation_mode", Mode)] = "record-only"
+    seed: Annotated[str, text(256)] = "organizer-default-v1"
+    primary: Any = Field(default={"profile": "builtin:single-v1"})
+    escalation: Any = Field(default={"profile": "builtin:math-decomposed-v1"})

@@ -1,39 +1,14 @@
-"""Reading the small files that define a committee, with errors that name the file and the field."""
+"""Reading the small files that define a committee."""
 
 import codecs
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from typing import Any, Protocol
 
 from committee.calls.errors import InputError
-from committee.calls.text import encodable
-from committee.review.definitions import Definition
-
-D = TypeVar("D", bound=Definition)
 
 MOST_BYTES = 65_536
-
-_CODE_OF_FIELD = {
-    "add_members": "judge_member_count",
-    "catalogs": "judge_catalog_count",
-    "id": "invalid_identifier",
-    "members": "judge_member_count",
-    "overrides": "judge_overrides",
-    "persona": "judge_reference",
-    "personas": "judge_catalog_entries",
-    "profile": "judge_reference",
-    "profiles": "judge_catalog_entries",
-    "protocol": "judge_protocol",
-    "stage": "judge_member_stage",
-    "timeout_seconds": "number_range",
-    "version": "judge_catalog_version",
-    **dict.fromkeys(
-        ("max_regions", "max_completion_tokens", "max_attempts", "max_response_bytes"), "integer_range"
-    ),
-}
 
 
 def read_text(path: Path) -> str:
@@ -65,25 +40,33 @@ def read_json(path: Path) -> Any:
         raise InputError("invalid_json", f"{path} nests too deeply or holds too long a number.") from None
 
 
-def validated(shape: type[D], value: object, where: object) -> D:
-    try:
-        return shape.model_validate(value)
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        field = ".".join(map(str, error["loc"]))
-        problem = (
-            "This key is unknown; remove it or fix its spelling"
-            if error["type"] == "extra_forbidden"
-            else error["msg"]
-        )
-        place = f"{where}, field {field}" if field else where
-        raise InputError(_code(error), encodable(f"{place}: {problem}.")) from None
+class Files(Protocol):
+    """Where the paths in a profile or a catalog lead."""
+
+    def text(self, path: str) -> str: ...
+
+    def json(self, path: str) -> Any: ...
+
+    def shown(self, path: str) -> object:
+        """The file's name in a message."""
+
+    def model(self, name: str) -> str:
+        """A `local:` model may be a path too."""
 
 
-def _code(error: ErrorDetails) -> str:
-    location = error["loc"]
-    if error["type"] in ("missing", "extra_forbidden", "model_type", "object_fields") or not location:
-        return "object_fields"
-    if location[-1] == "id" and len(location) == 3 and location[0] in ("personas", "profiles"):
-        return "judge_reference"
-    return _CODE_OF_FIELD.get(str(location[-1]), "invalid_setting")
+@dataclass(frozen=True, slots=True)
+class Folder:
+    root: Path
+
+    def text(self, path: str) -> str:
+        return read_text(self.root / path)
+
+    def json(self, path: str) -> Any:
+        return read_json(self.root / path)
+
+    def shown(self, path: str) -> object:
+        return self.root / path
+
+    def model(self, name: str) -> str:
+        file = self.root / name.removeprefix("local:")
+        return f"local:{file}" if name.startswith("local:") and file.is_file() else name

@@ -1,12 +1,14 @@
-"""From a profile's name or file to a committee."""
+"""From a profile's name, file or `judging` block to a committee."""
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from committee.calls.call import Judge
 from committee.calls.errors import InputError
+from committee.calls.shapes import Broken, Json, located, validated, within
 from committee.review.catalogs import ESCALATION_PROFILE, Definitions, full_ref, load_definitions
 from committee.review.definitions import (
     Explicit,
@@ -15,47 +17,108 @@ from committee.review.definitions import (
     Pointer,
     ProfileDefinition,
     ProtocolName,
+    Provider,
     Selection,
+    Wrapper,
 )
-from committee.review.files import read_json, validated
-from committee.review.team import Committee, Member
+from committee.review.files import Files, Folder, read_json
+from committee.review.team import Committee, Escalation, Judging, Member
 
+_DEFAULT_REGIONS = 8
 _JUDGE_FIELD = {
     "max_completion_tokens": "max_output_tokens",
     "timeout_seconds": "timeout",
     "background": "long_running",
 }
+# The most reviewers, and the other stages, which have one member each.
+_SEATS: Mapping[ProtocolName, tuple[int, tuple[str, ...]]] = {
+    "single-v1": (1, ()),
+    "review-defense-adjudication-v1": (6, ("defense", "adjudication")),
+    "decomposed-review-v1": (4, ("defense", "adjudication", "planning", "region")),
+}
 
 
-def load_committee(profile: str | Path, defaults: Mapping[str, Any]) -> Committee:
+def load_profile(profile: str | Path, defaults: Mapping[str, Any]) -> Judging:
     """`defaults` are fields of `Judge`, for members that do not set their own."""
     if isinstance(profile, str) and _is_ref(profile):
-        where, folder = "--profile", Path()
-        judging = _judging({"profile": full_ref(profile)}, where)
-    else:
-        where, folder = str(profile), Path(profile).parent
-        judging = _judging(_from_file(Path(profile)), where)
-    definitions = load_definitions(folder, judging.catalogs)
+        with located("--profile"):
+            return Resolver(Folder(Path()), defaults, {}).resolve({"profile": full_ref(profile)})
+    written = read_json(Path(profile))
+    if isinstance(written, dict) and list(written) == ["judging"]:
+        written = written["judging"]
+    with located(profile):
+        return Resolver(Folder(Path(profile).parent), defaults, {}).resolve(written)
 
-    chosen: Explicit | ProfileDefinition
-    if isinstance(judging, Selection):
-        ref, chosen, overrides = (
-            judging.profile,
-            definitions.profile(judging.profile, where),
-            judging.overrides,
+
+@dataclass(frozen=True, slots=True)
+class Resolver:
+    """A member's settings are `defaults`, then `provider`, then its own, then its override's."""
+
+    files: Files
+    defaults: Mapping[str, Any]
+    provider: Json
+
+    def resolve(self, written: object) -> Judging:
+        """Raises `Broken` for a fault in `written`, and `InputError` for one in a file that it names."""
+        if not _has(written, "path"):
+            return self._judging(written)
+        path = validated(Pointer, written).path
+        with within("path"):
+            pointed = self.files.json(path)
+        with located(self.files.shown(path)):
+            return self._judging(pointed)
+
+    def _judging(self, written: Any) -> Judging:
+        if not _is_wrapper(written):
+            return self._committee(written)
+        wrapper, children = validated(Wrapper, written), {}
+        for name, child in (("primary", wrapper.primary), ("escalation", wrapper.escalation)):
+            with within(name):
+                if _has(child, "path") or _is_wrapper(child):
+                    raise Broken("nested_escalation_profile", "Name a profile here, or list the members.")
+                children[name] = self._committee(child)
+        return Escalation(probability=wrapper.probability, mode=wrapper.mode, seed=wrapper.seed, **children)
+
+    def _committee(self, written: Any) -> Committee:
+        judging = validated(Selection if _has(written, "profile") else Explicit, written)
+        definitions = load_definitions(self.files, judging.catalogs)
+        chosen: Explicit | ProfileDefinition
+        if isinstance(judging, Selection):
+            ref, chosen, overrides = judging.profile, definitions.profile(judging.profile), judging.overrides
+            members = [*chosen.members, *_added(judging)]
+        else:
+            assert isinstance(judging, Explicit)
+            ref, chosen, overrides, members = None, judging, {}, judging.members
+        _check_members(chosen.protocol, members, overrides)
+        max_regions = judging.max_regions or chosen.max_regions
+        if chosen.protocol == "decomposed-review-v1":
+            max_regions = max_regions or _DEFAULT_REGIONS
+        elif max_regions:
+            advice = "max_regions belongs to the decomposed protocol only. Remove it."
+            raise Broken("max_regions_requires_decomposed_protocol", advice)
+        resolved = [self._member(one, overrides.get(one.id, Override()), definitions) for one in members]
+        return Committee(
+            profile=ref, protocol=chosen.protocol, members=tuple(resolved), max_regions=max_regions
         )
-        members = [*chosen.members, *_added(judging, where)]
-    else:
-        ref, chosen, overrides, members = None, judging, {}, judging.members
-    _check_members(chosen.protocol, members, overrides, where)
-    if judging.max_regions or chosen.max_regions:
-        message = f"{where}: max_regions belongs to the decomposed protocol only. Remove it."
-        raise InputError("max_regions_requires_decomposed_protocol", message)
-    resolved = [
-        _member(member, overrides.get(member.id, Override()), definitions, defaults, folder, where)
-        for member in members
-    ]
-    return Committee(profile=ref, protocol=chosen.protocol, members=tuple(resolved))
+
+    def _member(self, member: MemberDefinition, override: Override, definitions: Definitions) -> Member:
+        provider = self.provider | _given(member.provider) | _given(override.provider)
+        settings = {**self.defaults, **{_JUDGE_FIELD.get(name, name): provider[name] for name in provider}}
+        if "model" in provider:
+            settings["model"] = self.files.model(provider["model"])
+        persona = override.persona or member.persona
+        instructions = definitions.persona(persona)
+        if "model" not in settings:
+            advice = "Give --model PROVIDER:NAME, or set LLMV_MODEL."
+            raise InputError("model_missing", f"No model is named for the member {member.id}. {advice}")
+        return Member(
+            id=member.id,
+            persona=persona,
+            stage=member.stage,
+            instructions=instructions,
+            provider=provider,
+            judge=Judge(**settings),
+        )
 
 
 def _is_ref(name: str) -> bool:
@@ -63,83 +126,42 @@ def _is_ref(name: str) -> bool:
     return name.startswith(("builtin:", "local:")) or not looks_like_file
 
 
-def _from_file(path: Path) -> object:
-    value = read_json(path)
-    if isinstance(value, dict) and list(value) == ["judging"]:
-        value = value["judging"]
-    if isinstance(value, dict) and "path" in value:
-        return read_json(path.parent / validated(Pointer, value, path).path)
-    return value
+def _has(written: object, key: str) -> bool:
+    return isinstance(written, dict) and key in written
 
 
-def _judging(value: object, where: str) -> Selection | Explicit:
-    if not isinstance(value, dict) or "profile" not in value:
-        return validated(Explicit, value, where)
-    if value["profile"] == ESCALATION_PROFILE:
-        raise _not_available("Escalation", where)
-    return validated(Selection, value, where)
+def _is_wrapper(written: object) -> bool:
+    return isinstance(written, dict) and written.get("profile") == ESCALATION_PROFILE
 
 
-def _not_available(what: str, where: str) -> InputError:
-    message = f"{where}: {what} cannot be run by this release. Use builtin:proof-committee-v1."
-    return InputError("judge_protocol_unavailable", message)
+def _given(provider: Provider) -> Json:
+    return {name: getattr(provider, name) for name in provider.model_fields_set}
 
 
-def _added(selection: Selection, where: str) -> list[MemberDefinition]:
-    for member in selection.add_members or ():
+def _added(selection: Selection) -> list[MemberDefinition]:
+    for index, member in enumerate(selection.add_members or ()):
         if member.stage != "review":
-            message = f"{where}: the added member {member.id} must have the stage 'review'."
-            raise InputError("only_reviewers_may_be_added", message)
+            advice = "An added member must have the stage 'review'."
+            raise Broken("only_reviewers_may_be_added", advice, "add_members", index, "stage")
     return selection.add_members or []
 
 
 def _check_members(
-    protocol: ProtocolName, members: list[MemberDefinition], overrides: Mapping[str, Override], where: str
+    protocol: ProtocolName, members: list[MemberDefinition], overrides: Mapping[str, Override]
 ) -> None:
     ids = [member.id for member in members]
     if len(ids) > 8:
-        raise InputError("judge_member_count", f"{where}: there are {len(ids)} members. Keep at most 8.")
+        raise Broken("judge_member_count", f"There are {len(ids)} members. Keep at most 8.", "add_members")
     if twice := [name for name in ids if ids.count(name) > 1]:
-        raise InputError("duplicate_judge_member", f"{where}: two members are named {twice[0]}. Rename one.")
+        raise Broken(
+            "duplicate_judge_member", f"Two members are named {twice[0]}. Rename one.", "add_members"
+        )
     if unknown := [name for name in overrides if name not in ids]:
-        message = f"{where}: overrides names {unknown[0]!r}, but the members are {', '.join(ids)}."
-        raise InputError("unknown_judge_override", message)
+        raise Broken("unknown_judge_override", f"The members are {', '.join(ids)}.", "overrides", unknown[0])
     stages = Counter[str](member.stage for member in members)
-    reviewers = stages.pop("review", 0)
-    if protocol == "decomposed-review-v1":
-        raise _not_available("Review by regions", where)
-    if protocol == "single-v1":
-        if reviewers != 1 or stages:
-            raise InputError(
-                "single_judge_members", f"{where}: single-v1 takes one reviewer and nobody else."
-            )
-    elif not reviewers or stages != {"defense": 1, "adjudication": 1}:
-        message = (
-            f"{where}: {protocol} takes 1 to 6 members for review, 1 for defense and 1 for adjudication."
-        )
-        raise InputError("committee_required_stages", message)
-
-
-def _member(
-    member: MemberDefinition,
-    override: Override,
-    definitions: Definitions,
-    defaults: Mapping[str, Any],
-    folder: Path,
-    where: str,
-) -> Member:
-    own = member.provider.model_dump(exclude_none=True) | override.provider.model_dump(exclude_none=True)
-    model = own.get("model", "")
-    if model.startswith("local:") and (file := folder / model.removeprefix("local:")).is_file():
-        own["model"] = f"local:{file}"
-    settings = {**defaults, **{_JUDGE_FIELD.get(name, name): value for name, value in own.items()}}
-    persona = override.persona or member.persona
-    instructions = definitions.persona(persona, where)
-    if "model" not in settings:
-        message = (
-            f"No model is named for the member {member.id}. Give --model PROVIDER:NAME, or set LLMV_MODEL."
-        )
-        raise InputError("model_missing", message)
-    return Member(
-        id=member.id, persona=persona, stage=member.stage, instructions=instructions, judge=Judge(**settings)
-    )
+    most, others = _SEATS[protocol]
+    if not 1 <= stages.pop("review", 0) <= most or stages != dict.fromkeys(others, 1):
+        if not others:
+            raise Broken("single_judge_members", "single-v1 takes one reviewer and nobody else.")
+        advice = f"{protocol} takes 1 to {most} members for review, and 1 each for {', '.join(others)}."
+        raise Broken("committee_required_stages", advice)

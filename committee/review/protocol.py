@@ -1,62 +1,112 @@
-"""How a committee reaches its verdict. The awaits are the graph."""
+"""How a committee reaches its decision. The awaits are the graph."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from committee.calls.call import Run
-from committee.review.briefing import Briefing, finding_id, reviews_block
-from committee.review.case import Case
-from committee.review.reports import Review
-from committee.review.team import Committee, Member
-from committee.review.verdict import Verdict, findings_of
+from committee.calls.call import Call, Run
+from committee.calls.errors import VerifierError
+from committee.calls.shapes import Json
+from committee.review.briefing import Briefing, what_was_said
+from committee.review.form import Report
+from committee.review.regions import Region
+from committee.review.team import Committee
 
 # About 1,024 tokens. Providers cache no shorter prefix, so there would be nothing to wait for.
 _CACHEABLE_CHARACTERS = 4096
 
 
-async def review(run: Run, case: Case, team: Committee, *, warm: Collection[str] = ()) -> Verdict:
-    """`warm` names the models that charge for a cache write, and so should be made to do only one."""
-    briefing = Briefing(case)
+@dataclass(frozen=True, slots=True)
+class Round:
+    """It ends with `requests` for runs, or with a judgment in `ruling`."""
+
+    reviews: Mapping[str, Report]  # by call name: the reviewers, then the regions
+    regions: Sequence[Region] = ()
+    requests: Sequence[Json] = ()
+    defense: Report | None = None
+    ruling: Report = field(default_factory=Report)
+
+
+async def deliberate(
+    run: Run, briefing: Briefing, team: Committee, *, plan: Sequence[Region] = (), warm: Collection[str] = ()
+) -> Round:
+    """`plan` is one that an earlier round froze. `warm` names the models that charge for a cache write."""
     if team.protocol == "single-v1":
         (member,) = team.members
         sole = await run.ask(member.id, briefing.sole_review(member))
-        findings = findings_of(case, {member.id: sole.findings}, {}, {})
-        return Verdict(valid=sole.valid, reason=sole.reason, findings=tuple(findings))
+        return Round({member.id: sole}, requests=sole.requests, ruling=sole)
 
-    reviews = await _reviews(run, briefing, team.at("review"), warm)
-    raised = {member_id: report.findings for member_id, report in reviews.items()}
+    warm = warm if briefing.shared_characters >= _CACHEABLE_CHARACTERS else ()
+    models = [member.judge.model for member in team.at("review")]
+    calls = {
+        m.id: briefing.review(m, shares_prefix=models.count(m.judge.model) > 1) for m in team.at("review")
+    }
+    if team.max_regions:
+        reviews, plan = await _with_regions(run, briefing, team, calls, plan, warm)
+    else:
+        reviews = await _ask_all(run, calls, warm)
+    if requests := briefing.form.joined([review.requests for review in reviews.values()]):
+        return Round(reviews, plan, requests)
+
     blocking = tuple(
-        finding_id(member_id, index)
-        for member_id, objections in raised.items()
-        for index, objection in enumerate(objections)
-        if objection.kind == "blocking"
+        f"{name}/{own_id}"
+        for name, review in reviews.items()
+        for own_id, finding in review.findings.items()
+        if finding.kind == "blocking"
     )
-    said = reviews_block(reviews)
+    said = what_was_said(reviews, plan)
     (defender,), (adjudicator,) = team.at("defense"), team.at("adjudication")
     defense = await run.ask(defender.id, briefing.defense(defender, said, blocking)) if blocking else None
     ruling = await run.ask(adjudicator.id, briefing.ruling(adjudicator, said, blocking, defense))
-    findings = findings_of(case, raised, defense.responses if defense else {}, ruling.resolutions)
-    return Verdict(valid=ruling.valid, reason=ruling.reason, findings=tuple(findings))
+    return Round(reviews, plan, (), defense, ruling)
 
 
-async def _reviews(
-    run: Run, briefing: Briefing, members: list[Member], warm: Collection[str]
-) -> dict[str, Review]:
-    """All at once, except that reviewers who can read a paid cache wait for the one who writes it."""
-    models = [member.judge.model for member in members]
-    calls = {m.id: briefing.review(m, shares_prefix=models.count(m.judge.model) > 1) for m in members}
-    reviews: dict[str, Review] = {}
+async def _with_regions(
+    run: Run,
+    briefing: Briefing,
+    team: Committee,
+    whole: Mapping[str, Call[Report]],
+    plan: Sequence[Region],
+    warm: Collection[str],
+) -> tuple[dict[str, Report], Sequence[Region]]:
+    """Regions start when the plan is accepted, while the whole-proof reviewers are still at work."""
+    (planner,), (member,) = team.at("planning"), team.at("region")
+    planning = None if plan else briefing.plan(planner, team.max_regions or 0)
+    held_back: list[VerifierError] = []  # the planner's error comes first, and a region's last
 
-    async def ask(member_id: str, followers: list[str]) -> None:
-        reviews[member_id] = await run.ask(member_id, calls[member_id])
+    async def by_regions() -> dict[str, Report]:
+        nonlocal plan
+        if planning:
+            plan = (await run.ask(planner.id, planning)).regions
+        try:
+            several = len(plan) > 1
+            calls = {f"{member.id}/{r.id}": briefing.region(member, r, shares_prefix=several) for r in plan}
+            return await _ask_all(run, calls, warm)
+        except VerifierError as error:
+            held_back.append(error)
+            return {}
+
+    of_regions, of_whole = await run.all([by_regions(), _ask_all(run, whole, warm)])
+    if held_back:
+        raise held_back[0]
+    return of_whole | of_regions, plan
+
+
+async def _ask_all(run: Run, calls: Mapping[str, Call[Report]], warm: Collection[str]) -> dict[str, Report]:
+    """All at once, except that calls that can read a paid cache wait for the one that writes it."""
+    reports: dict[str, Report] = {}
+
+    async def ask(name: str, followers: list[str]) -> None:
+        reports[name] = await run.ask(name, calls[name])
         if followers:
             await run.all(ask(follower, []) for follower in followers)
 
     leaders: dict[str, list[str]] = {}
-    for member, model in zip(members, models, strict=True):
-        first = members[models.index(model)]
-        if member is not first and model in warm and briefing.shared_characters >= _CACHEABLE_CHARACTERS:
-            leaders[first.id].append(member.id)
+    first_of_model: dict[str, str] = {}
+    for name, call in calls.items():
+        first = first_of_model.setdefault(call.judge.model, name)
+        if name != first and call.judge.model in warm:
+            leaders[first].append(name)
         else:
-            leaders[member.id] = []
+            leaders[name] = []
     await run.all(ask(leader, followers) for leader, followers in leaders.items())
-    return {member.id: reviews[member.id] for member in members}
+    return {name: reports[name] for name in calls}

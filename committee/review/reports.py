@@ -1,4 +1,4 @@
-"""What judges reply, and the rules that a reply must keep."""
+"""What judges reply about a row, and the rules that a reply must keep."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
@@ -48,6 +48,10 @@ class Review(Record):
     findings: Objections
 
 
+class RegionReview(Review):
+    complete: StrictBool
+
+
 class Defense(Record):
     responses: dict[str, Reason]
 
@@ -80,6 +84,10 @@ class _SoleReview(Record):
 
 def read_review(reply: Any) -> Review:
     return _read(Review, reply)
+
+
+def read_region_review(reply: Any) -> RegionReview:
+    return _read(RegionReview, reply)
 
 
 def read_sole_ruling(reply: Any) -> SoleRuling:

@@ -1,57 +1,42 @@
-"""The schemas sent to judges, shaped so that a reply that fits is a valid report.
+"""The schemas sent to judges of a row, shaped so that a reply that fits is a valid report.
 
 Judges write in key order, so each reason comes before the choice that it leads to.
 """
 
 from functools import lru_cache
-from typing import Any, get_args
+from typing import get_args
 
 from committee.calls.call import Schema
+from committee.calls.shapes import Json
+from committee.review.nodes import BOOLEAN, FALSE, array, closed_object, one_of, string
 from committee.review.reports import ASSESSMENT_CHARACTERS, MOST_FINDINGS, REASON_CHARACTERS, Kind, Outcome
 
-Node = dict[str, Any]
+ASSESSMENT = string(ASSESSMENT_CHARACTERS)
+REASON = string(REASON_CHARACTERS)
+QUOTE = {"type": "string", "maxLength": 600}
 
 
-def _object(**properties: Node) -> Node:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
+def _findings(*kinds: str) -> Json:
+    finding = closed_object(quote=QUOTE, reason=REASON, kind=one_of(*kinds))
+    return array(finding, most=MOST_FINDINGS)
 
 
-def _text(most: int) -> Node:
-    return {"type": "string", "minLength": 1, "maxLength": most}
-
-
-def _one_of(*words: str) -> Node:
-    return {"type": "string", "enum": [*words]}
-
-
-def _findings(*kinds: str) -> Node:
-    finding = _object(quote={"type": "string", "maxLength": 600}, reason=_REASON, kind=_one_of(*kinds))
-    return {"type": "array", "items": finding, "maxItems": MOST_FINDINGS}
-
-
-def _ruling(field: str, *, clean: Node, anything: Node) -> Node:
+def _ruling(field: str, *, clean: Json, anything: Json) -> Json:
     """Either nothing stands against the work and the choice is free, or the work is rejected."""
     return {
         "anyOf": [
-            _object(**{field: clean}, reason=_REASON, valid={"type": "boolean"}),
-            _object(**{field: anything}, reason=_REASON, valid={"type": "boolean", "enum": [False]}),
+            closed_object(**{field: clean}, reason=REASON, valid=BOOLEAN),
+            closed_object(**{field: anything}, reason=REASON, valid=FALSE),
         ]
     }
 
 
-_ASSESSMENT = _text(ASSESSMENT_CHARACTERS)
-_REASON = _text(REASON_CHARACTERS)
-
-REVIEW = Schema("review", _object(assessment=_ASSESSMENT, findings=_findings(*get_args(Kind))))
+REVIEW = Schema("review", closed_object(assessment=ASSESSMENT, findings=_findings(*get_args(Kind))))
+REGION_REVIEW = Schema("region_review", closed_object(**REVIEW.body["properties"], complete=BOOLEAN))
 SOLE_REVIEW = Schema(
     "decision",
-    _object(
-        assessment=_ASSESSMENT,
+    closed_object(
+        assessment=ASSESSMENT,
         ruling=_ruling("findings", clean=_findings("observation"), anything=_findings(*get_args(Kind))),
     ),
 )
@@ -59,18 +44,20 @@ SOLE_REVIEW = Schema(
 
 @lru_cache(maxsize=256)
 def defense_schema(blocking: tuple[str, ...]) -> Schema:
-    return Schema("defense", _object(responses=_object(**dict.fromkeys(blocking, _REASON))))
+    return Schema("defense", closed_object(responses=closed_object(**dict.fromkeys(blocking, REASON))))
 
 
 @lru_cache(maxsize=256)
 def ruling_schema(blocking: tuple[str, ...]) -> Schema:
-    def resolutions(*outcomes: str) -> Node:
-        return _object(**dict.fromkeys(blocking, _object(reason=_REASON, outcome=_one_of(*outcomes))))
+    def resolutions(*outcomes: str) -> Json:
+        return closed_object(
+            **dict.fromkeys(blocking, closed_object(reason=REASON, outcome=one_of(*outcomes)))
+        )
 
     if blocking:
         ruling = _ruling(
             "resolutions", clean=resolutions("dismissed"), anything=resolutions(*get_args(Outcome))
         )
     else:
-        ruling = _object(reason=_REASON, valid={"type": "boolean"})
-    return Schema("ruling", _object(ruling=ruling))
+        ruling = closed_object(reason=REASON, valid=BOOLEAN)
+    return Schema("ruling", closed_object(ruling=ruling))

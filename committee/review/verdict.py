@@ -1,11 +1,15 @@
 """A committee's decision, with the findings behind it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+
+from pydantic import Field
 
 from committee.calls.call import Record
-from committee.review.briefing import finding_id
 from committee.review.case import Case, Location
-from committee.review.reports import Kind, Objection, Outcome, Resolution
+from committee.review.escalation import Authority, Child, Escalated
+from committee.review.protocol import Round
+from committee.review.regions import Region
+from committee.review.reports import Kind, Outcome
 
 
 class Finding(Record):
@@ -25,31 +29,65 @@ class Finding(Record):
     ruling: str | None = None
 
 
+class Failure(Record):
+    code: str
+    message: str
+
+
+class SecondOpinion(Record):
+    """What an escalation added. `other` is the verdict of the committee that did not decide."""
+
+    selected: bool
+    judge: Child
+    reason: Authority
+    disagreement: bool | None
+    other: "Verdict | None"
+    error: Failure | None
+
+
 class Verdict(Record):
     valid: bool
     reason: str
     findings: tuple[Finding, ...]
+    regions: tuple[Region, ...] = Field(default=(), exclude_if=lambda regions: not regions)
+    escalation: SecondOpinion | None = Field(default=None, exclude_if=lambda second: second is None)
 
 
-def findings_of(
-    case: Case,
-    raised: Mapping[str, Sequence[Objection]],
-    responses: Mapping[str, str],
-    resolutions: Mapping[str, Resolution],
-) -> Iterator[Finding]:
-    for member_id, objections in raised.items():
-        for index, objection in enumerate(objections):
-            name = finding_id(member_id, index)
+def verdict_of(case: Case, held: Round) -> Verdict:
+    judgment = held.ruling.judgment
+    assert judgment, "a round that ends in requests has no verdict"
+    findings, regions = tuple(_findings(case, held)), tuple(held.regions)
+    return Verdict(valid=judgment["valid"], reason=judgment["reason"], findings=findings, regions=regions)
+
+
+def escalated_verdict(case: Case, outcome: Escalated, error: Failure | None) -> Verdict:
+    verdicts = {child: verdict_of(case, held) for child, held in outcome.completed.items()}
+    decisive = verdicts.pop(outcome.judge)
+    second = SecondOpinion(
+        selected=outcome.second is not None,
+        judge=outcome.judge,
+        reason=outcome.authority,
+        disagreement=outcome.disagree_on("valid"),
+        other=next(iter(verdicts.values()), None),
+        error=error,
+    )
+    return decisive.model_copy(update={"escalation": second})
+
+
+def _findings(case: Case, held: Round) -> Iterator[Finding]:
+    responses = held.defense.responses if held.defense else {}
+    for name, review in held.reviews.items():
+        for own_id, objection in review.findings.items():
             places = case.find(objection.quote or "")
-            resolution = resolutions.get(name)
+            resolution = held.ruling.resolutions.get(f"{name}/{own_id}")
             yield Finding(
-                id=name,
-                member=member_id,
+                id=f"{name}/{own_id}",
+                member=name.partition("/")[0],
                 kind=objection.kind,
                 reason=objection.reason,
                 quote=objection.quote if places else None,
                 location=places[0] if len(places) == 1 else None,
-                defense=responses.get(name),
+                defense=responses.get(f"{name}/{own_id}"),
                 outcome=resolution.outcome if resolution else None,
                 ruling=resolution.reason if resolution else None,
             )

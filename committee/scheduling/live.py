@@ -4,14 +4,14 @@ import json
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from string import Template
 from typing import Any, TypeVar
 
 import anyio
 
-from committee.calls.allowance import Allowance
+from committee.calls.allowance import Allowance, Receipt
 from committee.calls.call import Call
 from committee.calls.errors import InvalidReply, RunStopped
 from committee.calls.model import Bookmark, Fault, Model, Remedy, Reply, Request, token_bound
@@ -61,11 +61,12 @@ class LiveRun:
         """All that the row has ever cost."""
         return self._history.spent.usage()
 
-    async def execute(self, protocol: Callable[[], Awaitable[T]]) -> T:
+    async def execute(self, protocol: Callable[[], Awaitable[T]], inherited: Sequence[Receipt] = ()) -> T:
         """Run the row's protocol, which is to make its calls through this object."""
         outer = frontier.set(())
         try:
             self._history = await self._engine.journal.history(self._history.row_id)
+            self._history.inherit(inherited)
             return await protocol()
         finally:
             frontier.reset(outer)
@@ -93,7 +94,7 @@ class LiveRun:
         self._take(name)
         key = digest(inputs)
         if (stored := self._history.facts.get((name, key))) is None:
-            stored = canonical_json(await fetch())
+            stored = canonical_json(await self._fetched(fetch))
             await self._engine.journal.remember(self._history.row_id, name, key, stored)
         self.used[name] = key
         frontier.set((name,))
@@ -101,6 +102,17 @@ class LiveRun:
 
     async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
         return await all_branches(branches)
+
+    async def _fetched(self, fetch: Callable[[], Awaitable[T]]) -> T:
+        """Unlike a call, a fetch is not paid for, so a stop does not wait for it."""
+        scheduler, caller = self._engine.scheduler, self._caller
+        if not caller.stopped:
+            try:
+                with scheduler.until_stopped(caller):
+                    return await fetch()
+            except RunStopped as stop:
+                scheduler.stop(caller, stop)
+        raise caller.refusal(self._row) or AssertionError("only a stop ends a fetch early")
 
     def _take(self, name: str) -> None:
         assert name not in self._names, f"a protocol used the name {name!r} twice in one row"

@@ -5,7 +5,8 @@ It runs no task of its own, so it needs no starting and works from any task.
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import anyio
@@ -52,6 +53,7 @@ class Scheduler:
         self._waiters: dict[Ticket, _Waiter] = {}
         self._numbers = itertools.count(1)
         self._backing_off = 0
+        self._interruptible = 0
 
     def caller(self, *, own_lane: bool, account: Account | None = None) -> Caller:
         """Callers without a lane of their own share one, in order of arrival."""
@@ -114,14 +116,23 @@ class Scheduler:
 
     async def back_off(self, caller: Caller, seconds: float) -> None:
         """Sleep without a slot, but not past a stop."""
+        self._backing_off += 1
+        try:
+            with self.until_stopped(caller):
+                await anyio.sleep(0 if caller.stopped else seconds)
+        finally:
+            self._backing_off -= 1
+
+    @contextmanager
+    def until_stopped(self, caller: Caller) -> Iterator[None]:
         with anyio.CancelScope() as scope:
             caller.sleepers.add(scope)
-            self._backing_off += 1
+            self._interruptible += 1
             try:
-                await anyio.sleep(0 if caller.stopped else seconds)
+                yield
             finally:
                 caller.sleepers.remove(scope)
-                self._backing_off -= 1
+                self._interruptible -= 1
 
     def stop(self, caller: Caller, reason: RunStopped) -> None:
         """Send nothing more for `caller`. Its calls in flight finish and are kept."""
@@ -145,7 +156,12 @@ class Scheduler:
                 return f"{'rate limit' if throttled else 'slots'} of {endpoint.name}"
         if waiting:
             return "the budget" if self.host.has_budget else "a challenge's cap"
-        return "retries" if self._backing_off > self.host.in_flight else "replies"
+        waits = {
+            "replies": self.host.in_flight,
+            "retries": self._backing_off,
+            "containers": self._interruptible - self._backing_off,
+        }
+        return max(waits, key=waits.__getitem__)
 
     async def _wait(self, endpoint: Endpoint, waiter: _Waiter) -> None:
         if endpoint.paused:

@@ -21,11 +21,15 @@ class NotStored(VerifierError):
 
 
 class StoredRun:
-    """`missing` collects the calls that a live run would send first."""
+    """`missing` collects the calls that a live run would send first.
+
+    A `rehearsal` fetches the facts that it lacks, without keeping them, to see which calls would follow.
+    """
 
     def __init__(self, history: History, key_of: Callable[[str, Call[Any] | object], str]) -> None:
         self._history = history
         self._key_of = key_of
+        self.rehearsal = False
         self.used: dict[str, str] = {}
         self.missing: dict[str, Call[Any]] = {}
 
@@ -56,6 +60,8 @@ class StoredRun:
     async def once(self, name: str, inputs: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
         key = self._key_of(name, inputs)
         if (stored := self._history.facts.get((name, key))) is None:
+            if self.rehearsal:
+                return await fetch()
             raise NotStored(name)
         self.used[name] = key
         return json.loads(stored)

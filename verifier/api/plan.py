@@ -14,8 +14,9 @@ from committee.calls.text import encodable
 from committee.providers.function import function_name
 from committee.providers.models import ModelSettings
 from committee.providers.targets import Host
+from committee.review.escalation import SALT_VARIABLE
 from committee.review.files import read_text
-from committee.review.profiles import load_committee
+from committee.review.profiles import load_profile
 from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, Options
 from verifier.batch.session import Limits, Session
 from verifier.review.task import ReviewTask
@@ -51,7 +52,9 @@ def make_plan(options: Mapping[str, Any], environ: Mapping[str, str]) -> Plan:
     defaults = calls.model_dump(exclude={"context_tokens"})
     if model:
         defaults["model"] = function_name(model) if callable(model) else model
-    task = ReviewTask(load_committee(judges.profile, defaults), _rules(judges.rules))
+    task = ReviewTask(
+        load_profile(judges.profile, defaults), _rules(judges.rules), environ.get(SALT_VARIABLE) or None
+    )
 
     endpoints = {name.lower(): url for name, url in judges.endpoints.items()}
     host = Host(dict(environ), judges.base_url or environ.get("LLMV_BASE_URL"), endpoints)

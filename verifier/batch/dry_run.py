@@ -8,6 +8,7 @@ from committee.calls.call import Call, Prompt
 from committee.calls.errors import CallFailed
 from committee.calls.model import Model, Request, likely_input_tokens, token_bound
 from committee.calls.money import Charge, Tokens
+from committee.calls.scope import untagged
 from committee.journal.interface import History
 from committee.journal.reader import Reader
 from verifier.batch.reading.staging import StagedRows
@@ -23,7 +24,7 @@ _RETOKENIZED = 4
 
 @dataclass(slots=True)
 class Forecast:
-    survey: Survey = field(default_factory=Survey)
+    survey: Survey = field(default_factory=lambda: Survey(rehearsal=True))
     first_prompt: Prompt | None = None
     too_long: list[str] = field(default_factory=list)
     likely: Charge = field(default_factory=Charge)
@@ -44,11 +45,11 @@ async def forecast(
             continue
         seen.first_prompt = seen.first_prompt or next(iter(run.missing.values())).prompt
         try:
-            ready = {name: _request(call, models) for name, call in run.missing.items()}
+            ready = {untagged(name): _request(call, models) for name, call in run.missing.items()}
         except CallFailed:
             seen.too_long.append(row.id)
         else:
-            _add_costs(seen, task, models, ready, answered=set(run.used))
+            _add_costs(seen, task, models, ready, answered=set(map(untagged, run.used)))
     return seen
 
 

@@ -1,10 +1,12 @@
 """What the journal already answers, found out before anything is spent."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from committee.calls.call import Record
+from committee.calls.errors import CallFailed
 from committee.calls.model import Model
 from committee.journal.interface import History
 from committee.scheduling.stored import NotStored, StoredRun
@@ -14,6 +16,7 @@ from verifier.tasks.task import Task
 
 @dataclass(slots=True)
 class Survey:
+    rehearsal: bool = False
     finished_rows: int = 0
     reused: int = 0
     voided: int = 0  # answers to questions that have changed, or that followed from such answers
@@ -23,11 +26,14 @@ class Survey:
     ) -> tuple[Record | None, StoredRun]:
         """Take the row's protocol as far as stored answers go, and count it."""
         run = StoredRun.by_question(history, models)
+        run.rehearsal = self.rehearsal
         result: Record | None = None
-        try:
+        with suppress(NotStored, CallFailed):
             result = await task.protocol(run, row.fields, models)
+        answered = {name for name, _ in history.replies}
+        if result and not run.missing:
             self.finished_rows += 1
-        except NotStored:
-            self.voided += len({name for name, _ in history.replies} - run.used.keys())
-        self.reused += len(run.used)
+        else:
+            self.voided += len(answered - run.used.keys())
+        self.reused += len(answered & run.used.keys())
         return result, run

@@ -140,13 +140,19 @@ def judges(context: typer.Context) -> None:
 @judges_app.command()
 def show(ref: Annotated[str, Argument(metavar="REF", help="Such as builtin:proof-reviewer-v1.")]) -> None:
     """Print a built-in persona, or a profile as a file for --profile, to copy and change."""
-    from committee.review.catalogs import full_ref, load_definitions
+    import json
 
-    builtin, ref = load_definitions(), full_ref(ref)
-    if profile := builtin.profiles.get(ref):
+    from committee.calls.shapes import located
+    from committee.review.catalogs import ESCALATION_PROFILE, builtin_definitions, default_wrapper, full_ref
+
+    builtin, ref = builtin_definitions(), full_ref(ref)
+    if ref == ESCALATION_PROFILE:
+        say(json.dumps(default_wrapper(), indent=2))
+    elif profile := builtin.profiles.get(ref):
         say(profile.model_dump_json(indent=2, exclude={"id"}, exclude_unset=True))
     else:
-        say(builtin.persona(ref, "judges show"))
+        with located("judges show"):
+            say(builtin.persona(ref))
 
 
 def _pairs(form: str, values: list[str] | None) -> dict[str, str]:

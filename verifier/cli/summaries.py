@@ -20,6 +20,12 @@ def closing_summary(summary: Mapping[str, Any], directory: Path | None) -> str:
         ("Verdicts", f"{verdicts['valid']:,} valid, {verdicts['invalid']:,} invalid"),
         ("Usage", _usage(summary["usage"])),
     ]
+    if second := summary.get("escalation"):
+        lines += [("Escalated", f"{second['selected']:,} of the rows with a verdict")]
+        lines += [
+            ("", f"the committees disagree on {_some(ids)}") for ids in [second["disagreements"]] if ids
+        ]
+        lines += [("", f"the second committee failed on {_some(ids)}") for ids in [second["failed"]] if ids]
     if summary["agreement"]:
         lines += _agreement(summary["agreement"])
     if by := summary.get("by"):

@@ -20,6 +20,7 @@ class ReviewSummary:
     def __init__(self) -> None:
         self._verdicts = {"valid": 0, "invalid": 0}
         self._labelled = 0
+        self._escalation: dict[str, Any] | None = None
         self._by_problem: dict[str, Confusion] = {}
         self._disagreements: list[str] = []
 
@@ -28,6 +29,8 @@ class ReviewSummary:
         if result is None:
             return
         self._verdicts["valid" if result["valid"] else "invalid"] += 1
+        if second := result.get("escalation"):
+            self._add_second_opinion(row_id, second)
         if label is None:
             return
         problem = text_digest(fields["problem"])[:16]
@@ -37,7 +40,16 @@ class ReviewSummary:
             self._disagreements.append(row_id)
 
     def figures(self) -> dict[str, Any]:
-        return {"verdicts": self._verdicts, "agreement": self._agreement() if self._labelled else None}
+        figures = {"verdicts": self._verdicts, "agreement": self._agreement() if self._labelled else None}
+        return figures | ({"escalation": self._escalation} if self._escalation else {})
+
+    def _add_second_opinion(self, row_id: str, second: Mapping[str, Any]) -> None:
+        self._escalation = self._escalation or {"selected": 0, "disagreements": [], "failed": []}
+        self._escalation["selected"] += second["selected"]
+        if second["disagreement"]:
+            self._escalation["disagreements"].append(row_id)
+        if second["error"]:
+            self._escalation["failed"].append(row_id)
 
     def _agreement(self) -> dict[str, Any]:
         """A row without a verdict says nothing about the judges' accuracy, so it is counted apart."""

@@ -4,13 +4,20 @@ import json
 from collections.abc import Mapping
 from string import Template
 
+from pydantic import TypeAdapter
+
 from committee.calls.call import Block, Record, Run
+from committee.calls.errors import VerifierError
 from committee.calls.model import Model
-from committee.calls.text import canonical_json, packaged_text
+from committee.calls.scope import Scoped
+from committee.calls.text import canonical_json, digest, packaged_text, text_digest
+from committee.review.briefing import Briefing
 from committee.review.case import Case
-from committee.review.protocol import review
-from committee.review.team import Committee
-from committee.review.verdict import Verdict
+from committee.review.escalation import Child, draw, escalate
+from committee.review.plain import PlainForm
+from committee.review.protocol import Round, deliberate
+from committee.review.team import Committee, Escalation, Judging
+from committee.review.verdict import Failure, Verdict, escalated_verdict, verdict_of
 from verifier.review.summary import ReviewSummary
 from verifier.tasks.task import Fields
 
@@ -29,31 +36,50 @@ class ReviewTask:
     name = "review"
     row_model = ReviewRow
 
-    def __init__(self, team: Committee, rules: str | None = None) -> None:
+    def __init__(self, judging: Judging, rules: str | None = None, salt: str | None = None) -> None:
         rules = rules or packaged_text(__package__, "standard.md")
-        self._team = team
+        self._judging, self._salt = judging, salt
         self._standard = Template(packaged_text(__package__, "material.md")).substitute(
             standard=rules.strip()
         )
         self.setup = Block(
-            canonical_json({"task": self.name, "committee": team.model_dump(), "rules": rules})
+            canonical_json({"task": self.name, "committee": judging.model_dump(), "rules": rules})
         )
-        in_order = [*team.at("review"), *team.at("defense"), *team.at("adjudication")]
-        self.calls = {member.id: member.judge for member in in_order}
+        self.calls = {name: member.judge for name, member in judging.calls()}
 
     @classmethod
     def from_setup(cls, setup: Block) -> "ReviewTask":
         stored = json.loads(setup.text)
-        return cls(Committee.model_validate(stored["committee"]), stored["rules"])
+        return cls(TypeAdapter[Judging](Judging).validate_python(stored["committee"]), stored["rules"])
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Verdict:
         context = {
             name: fields[name] for name in ReviewRow.model_fields if name != "proof" and name in fields
         }
         case = Case(self._standard, context, {"proof": fields["proof"]})
-        return await review(
-            run, case, self._team, warm=[name for name in models if models[name].pays_to_cache]
-        )
+        briefing, warm = Briefing(case, PlainForm()), [name for name in models if models[name].pays_to_cache]
+        if isinstance(self._judging, Committee):
+            return verdict_of(case, await deliberate(run, briefing, self._judging, warm=warm))
+
+        async def hold(child: Child, team: Committee) -> Round:
+            return await deliberate(Scoped(run, f"{child}/"), briefing, team, warm=warm)
+
+        selected = await self._is_drawn(run, self._judging, fields)
+        outcome = await escalate(run, self._judging, hold, selected=selected)
+        error = await _remembered(run, outcome.second) if isinstance(outcome.second, VerifierError) else None
+        return escalated_verdict(case, outcome, error)
+
+    async def _is_drawn(self, run: Run, wrapper: Escalation, fields: Fields) -> bool:
+        """By the row's content and who sits on the committees, so that no other edit changes the draw."""
+        seats = [[member.id, member.persona] for team in wrapper.children.values() for member in team.members]
+        bindings = {"submission": digest(fields), "config": digest(seats)}
+
+        async def fetch() -> bool:
+            return bool(draw(wrapper, self._salt, **bindings)["selected"])
+
+        # Journalled, because an audit does not have the salt.
+        inputs = [bindings, wrapper.seed, wrapper.probability, self._salt and text_digest(self._salt)]
+        return bool(await run.once("draw", inputs, fetch))
 
     def read_label(self, value: object) -> bool:
         word = str(value).strip().lower()
@@ -65,3 +91,13 @@ class ReviewTask:
 
     def summary(self) -> ReviewSummary:
         return ReviewSummary()
+
+
+async def _remembered(run: Run, error: VerifierError) -> Failure:
+    """An audit finds only that an answer is missing, and learns from the journal why."""
+    failure = {"code": error.code, "message": error.message}
+
+    async def fetch() -> object:
+        return failure
+
+    return Failure(**await run.once("failure of the escalation", failure, fetch))

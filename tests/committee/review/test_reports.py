@@ -11,7 +11,9 @@ from committee.calls.errors import InvalidReply
 from committee.providers.schemas import longest_reply, schema_to_send
 from committee.review import reports, schemas
 from committee.review.case import Case
-from committee.review.verdict import findings_of
+from committee.review.form import Report
+from committee.review.protocol import Round
+from committee.review.verdict import verdict_of
 
 BLOCKING = ("proof/1", "skeptic/2")
 EVERY_CALL = pytest.mark.parametrize(
@@ -101,7 +103,11 @@ def test_a_quote_and_its_location_are_checked_against_the_source(quote, kept, li
     case = Case("", {}, {"proof": "Let x = 0.\r\nTake (a+b).\n\nSo x = 0."})
     objection = reports.Objection(quote=quote, reason="So.", kind="observation")
 
-    (finding,) = findings_of(case, {"proof": [objection]}, {}, {})
+    held = Round(
+        {"proof": Report(findings={"1": objection})}, ruling=Report(judgment={"valid": True, "reason": "So."})
+    )
+
+    (finding,) = verdict_of(case, held).findings
 
     assert finding.quote == (quote if kept else None)
     assert (finding.location and (finding.location.start_line, finding.location.end_line)) == lines

@@ -1,0 +1,86 @@
+"""A second committee for a sampled share of cases: who is drawn, and whose decision stands."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from committee.calls.call import Run
+from committee.calls.errors import InputError, RunStopped, VerifierError
+from committee.calls.shapes import Json
+from committee.calls.text import canonical_json, digest, text_digest
+from committee.review.protocol import Round
+from committee.review.team import Committee, Escalation
+
+SALT_VARIABLE = "LLMV_ESCALATION_SALT"
+
+Child = Literal["primary", "escalation"]
+Authority = Literal["not_selected", "record_only", "audit_failed_primary_retained", "selected_override"]
+
+
+def draw(wrapper: Escalation, salt: str | None, **bindings: str) -> Json:
+    """The selection record. With a salt the draw is keyed, so its recorded hash predicts nothing."""
+    inputs = {"version": "sha256-submission-config-v1", "seed": wrapper.seed, **bindings}
+    if salt is None:
+        return selection(wrapper, inputs, digest(inputs))
+    keyed = hmac.new(salt.encode(), canonical_json(inputs).encode(), "sha256").hexdigest()
+    return selection(wrapper, inputs | {"salt_sha256": text_digest(salt)}, keyed)
+
+
+def selection(wrapper: Escalation, inputs: Json, drawn: str) -> Json:
+    threshold = int(Fraction(str(wrapper.probability)) * 2**256)
+    return {
+        "inputs": inputs,
+        "sha256": drawn,
+        "probability": wrapper.probability,
+        "threshold_hex": f"{threshold:065x}",
+        "selected": int(drawn, 16) < threshold,
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Escalated:
+    """`second` is None when the case was not drawn, and an error when a record-only escalation failed."""
+
+    primary: Round
+    second: Round | VerifierError | None
+    authority: Authority
+
+    @property
+    def judge(self) -> Child:
+        return "escalation" if self.authority == "selected_override" else "primary"
+
+    @property
+    def completed(self) -> dict[Child, Round]:
+        if isinstance(self.second, Round):
+            return {"primary": self.primary, "escalation": self.second}
+        return {"primary": self.primary}
+
+    def disagree_on(self, field: str) -> bool | None:
+        """None unless both children gave a judgment."""
+        judgments = [held.ruling.judgment for held in self.completed.values()]
+        values = [canonical_json(judgment.get(field)) for judgment in judgments if judgment]
+        return values[0] != values[1] if len(values) == 2 else None
+
+
+async def escalate(
+    run: Run, wrapper: Escalation, hold: Callable[[Child, Committee], Awaitable[Round]], *, selected: bool
+) -> Escalated:
+    """The children run side by side, and neither sees the other."""
+    if not selected:
+        return Escalated(await hold("primary", wrapper.primary), None, "not_selected")
+
+    async def audit() -> Round | VerifierError:
+        try:
+            return await hold("escalation", wrapper.escalation)
+        except VerifierError as error:
+            if wrapper.mode == "override" or isinstance(error, RunStopped | InputError):
+                raise
+            return error
+
+    primary, second = await run.all([hold("primary", wrapper.primary), audit()])
+    assert isinstance(primary, Round)
+    if isinstance(second, VerifierError):
+        return Escalated(primary, second, "audit_failed_primary_retained")
+    return Escalated(primary, second, "selected_override" if wrapper.mode == "override" else "record_only")
