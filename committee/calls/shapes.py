@@ -66,7 +66,7 @@ class Shape(BaseModel):
         return value | {name: _NULL for name in optional - {*cls.NULLABLE} if value.get(name, 0) is None}
 
 
-def _together(*metadata: object) -> GetPydanticSchema:
+def together(*metadata: object) -> GetPydanticSchema:
     return GetPydanticSchema(lambda source, handler: handler.generate_schema(Annotated[source, *metadata]))
 
 
@@ -84,7 +84,7 @@ def rule(code: str, advice: str, holds: Callable[[Any], bool] | None = None, **b
             raise Broken(code, advice)
         return value
 
-    return _together(Field(**bounds), WrapValidator(check))
+    return together(Field(**bounds), WrapValidator(check))
 
 
 def is_text(value: object, most: int) -> bool:
@@ -113,7 +113,7 @@ def number(least: float, most: float) -> Any:
         return value
 
     bounded = rule("number_range", f"Write a number from {least:,g} to {most:,g}.", ge=least, le=most)
-    return _together(bounded, WrapValidator(check))
+    return together(bounded, WrapValidator(check))
 
 
 def entries(least: int, most: int, code: str) -> Any:

@@ -1,0 +1,1 @@
+"""Challenges: a stranger's submission, from intake to a score and a dossier."""

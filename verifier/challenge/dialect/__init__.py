@@ -1,0 +1,1 @@
+"""What a challenge and a submission are, and how they are read."""

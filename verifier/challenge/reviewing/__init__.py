@@ -1,0 +1,1 @@
+"""One round of review: what judges are told, what is recorded, and its replay."""
