@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from committee.calls.errors import BudgetExhausted, CallFailed, InputError, RunStopped, VerifierError
     from committee.providers.function import JudgeRequest
     from committee.review.verdict import Finding, Verdict
+    from verifier.api import phases
     from verifier.api.options import CallOptions, JudgeOptions, LimitOptions
     from verifier.api.sync import SyncVerifier
     from verifier.api.verifier import Verifier
@@ -27,6 +28,7 @@ __all__ = [
     "Verdict",
     "Verifier",
     "VerifierError",
+    "phases",
 ]
 
 # Cheapest first. Nothing is imported until a name is used, so that `--help` stays quick.
@@ -45,4 +47,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'verifier' has no attribute {name!r}")
+        if name == "phases":
+            return import_module("verifier.api.phases")
         return next(getattr(module, name) for module in map(import_module, _MODULES) if hasattr(module, name))

@@ -42,7 +42,7 @@ class Allowance:
 
     scope: str
     requests: int
-    tokens: int
+    tokens: float
     seconds: float
     cap: int | None
     spent_code: str

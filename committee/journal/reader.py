@@ -73,6 +73,12 @@ class Reader:
             history.facts[name, key] = value
         return history
 
+    def fact(self, row: RowRecord, name: str) -> str | None:
+        """A fact behind the row's result. A row without a result has none."""
+        query = "SELECT value FROM facts WHERE row_id = ? AND name = ? AND key = ?"
+        found = self.db.execute(query, (row.id, name, row.used.get(name))).fetchone()
+        return str(found[0]) if found and row.result else None
+
     def rows(self) -> Iterator[RowRecord]:
         for values in self.db.execute(f"SELECT {_ROW} FROM rows ORDER BY rowid"):
             yield self._record(*values)

@@ -42,3 +42,16 @@ async def all_branches(branches: Iterable[Awaitable[T]]) -> list[T]:
     if listed:
         frontier.set(tuple(dict.fromkeys(name for names in reached for name in names)))
     return results
+
+
+async def in_turn(branches: Iterable[Awaitable[T]]) -> list[T]:
+    """The same as `all_branches` where nothing waits, and far cheaper than tasks."""
+    results, errors = [], []
+    for branch in branches:
+        try:
+            results.append(await branch)
+        except VerifierError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return results

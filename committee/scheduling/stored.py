@@ -9,6 +9,7 @@ from committee.calls.errors import VerifierError
 from committee.calls.model import Model
 from committee.calls.text import digest
 from committee.journal.interface import History
+from committee.scheduling.branches import in_turn
 
 T = TypeVar("T")
 
@@ -67,13 +68,4 @@ class StoredRun:
         return json.loads(stored)
 
     async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
-        # Nothing here waits, so taking the branches in turn is the same and far cheaper than tasks.
-        results, errors = [], []
-        for branch in branches:
-            try:
-                results.append(await branch)
-            except VerifierError as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]
-        return results
+        return await in_turn(branches)

@@ -18,7 +18,7 @@ from committee.providers.function import JudgeFunction
 from committee.review.verdict import Verdict
 from committee.scheduling.scheduler import Caller
 from verifier.api.options import Options
-from verifier.api.plan import check_task, make_plan
+from verifier.api.plan import make_plan
 from verifier.batch.reading.columns import RowMaker
 from verifier.batch.reading.staging import InputOptions, staged_rows
 from verifier.batch.rows import Row, RowResult
@@ -88,7 +88,9 @@ class Verifier:
         Leaving the block cancels what is unfinished. A list or a file is checked whole before the first
         call. An iterator is read as slots need it, and a bad row in it is raised after the rows before it.
         """
-        check_task(task)
+        if task != self._plan.task.name:
+            advice = "Use 'review'. For a challenge, use `verifier.phases` or the batch command."
+            raise InputError("unknown_task", f"A Verifier has no task {task!r}. {advice}")
         failures: list[Exception] = []
         send, receive = anyio.create_memory_object_stream[RowResult[Verdict]]()
         raised: Exception | None = None

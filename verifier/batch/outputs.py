@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +53,15 @@ def write_outputs(
     whole = _Figures(task)
     groups: defaultdict[str, _Figures] = defaultdict(lambda: _Figures(task))
     first_errors: dict[str, str | None] = {}
+    troubles: list[RunStopped | None] = []
 
     def lines() -> Iterator[str]:
         for row in journal.listing():
             record = row.record
             fields, result = json.loads(record.input), json.loads(record.result or "null")
             whole.add(row, fields, result)
+            for name, text in task.attachments(fields, partial(journal.fact, record)).items():
+                troubles.append(_replace(directory / name, None if text is None else [text, "\n"]))
             if by:
                 groups[_group(row.extra, by)].add(row, fields, result)
             if record.error_code:
@@ -65,13 +69,13 @@ def write_outputs(
             yield _line(row, result)
 
     remaining = lines()
-    trouble = _replace(directory / RESULTS, remaining)
+    troubles.append(_replace(directory / RESULTS, remaining))
     for _ in remaining:
         pass
     summary = {"task": task.name, **about, **whole.as_json(), "first_errors": first_errors}
     if by:
         summary["by"] = {"column": by, "groups": {name: groups[name].as_json() for name in sorted(groups)}}
-    return summary, trouble or _replace(
+    return summary, next(filter(None, troubles), None) or _replace(
         directory / SUMMARY, [json.dumps(summary, indent=2, allow_nan=False), "\n"]
     )
 
@@ -95,18 +99,31 @@ def _group(extra: Mapping[str, Any], by: str) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
-def _replace(path: Path, pieces: Iterable[str]) -> RunStopped | None:
+def replace_file(path: Path, pieces: Iterable[str]) -> None:
+    """A reader finds the old file or the new one, and never a part."""
     draft = path.with_name(f".{path.name}.partial")
     try:
-        with draft.open("w", encoding="utf-8", newline="\n") as file:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        with draft.open("x", encoding="utf-8", newline="\n") as file:
             for piece in pieces:
                 file.write(piece)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
-    except OSError as error:
+    finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _replace(path: Path, pieces: Iterable[str] | None) -> RunStopped | None:
+    """Without `pieces`, the file is removed."""
+    try:
+        if pieces is None:
+            path.unlink(missing_ok=True)
+        else:
+            replace_file(path, pieces)
+    except OSError as error:
         message = (
             f"Cannot write {path} ({error.strerror}), so it is out of date. The journal has every answer."
         )

@@ -1,7 +1,7 @@
 """Models, scheduler and journal, opened together, and the rows that are judged on them."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from committee.calls.call import Record
+from committee.calls.call import Judge, Record
 from committee.calls.errors import CallFailed, InputError, RunStopped, VerifierError
 from committee.calls.model import Model
 from committee.calls.money import Charge
@@ -46,13 +46,13 @@ class Session:
     @classmethod
     async def open(
         cls,
-        task: Task[Any],
+        judges: Sequence[Judge],
         settings: ModelSettings,
         limits: Limits,
         directory: Path | None,
         stack: AsyncExitStack,
     ) -> "Session":
-        models = await open_models(list(task.calls.values()), settings, stack)
+        models = await open_models(judges, settings, stack)
         check_prices(limits.budget, [name for name, model in models.items() if not model.dearest])
         if directory is None:
             return cls(Engine(_scheduler(limits.cap, limits.budget, Charge()), NoJournal(), models), None)

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import anyio
 from committee.calls.errors import InputError, RunStopped
 from committee.journal.reader import Reader, read_journal
 from committee.providers.models import open_models
-from verifier.api.plan import Plan, check_task, make_plan
+from verifier.api.plan import Plan, make_plan
 from verifier.batch.dry_run import forecast
 from verifier.batch.job import BatchJob
 from verifier.batch.outputs import RESULTS, SUMMARY
@@ -39,11 +39,12 @@ class RunOptions:
     dry_run: bool
     reuse: Path | None
     by: str | None
+    challenge: Mapping[str, Any] = field(default_factory=dict)
 
 
 def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions) -> int:
-    check_task(run.task)
-    plan = make_plan(options, os.environ)
+    on_the_loop = AsyncExitStack()
+    plan, source = _plan(options, source, run, on_the_loop)
     _check_paths(source, run)
     with ExitStack() as stack:
         rows = stack.enter_context(staged_rows(plan.task, source))
@@ -54,7 +55,21 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
             )
         earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
         _allow_sockets()
-        return anyio.run(_dry_run if run.dry_run else _run, plan, rows, run, earlier)
+        return anyio.run(_dry_run if run.dry_run else _run, plan, rows, run, earlier, on_the_loop)
+
+
+def _plan(
+    options: Mapping[str, Any], source: InputOptions, run: RunOptions, stack: AsyncExitStack
+) -> tuple[Plan[Any], InputOptions]:
+    if run.task == "challenge":
+        from verifier.api.challenges import challenge_plan
+
+        return challenge_plan(options, run.challenge, source, os.environ, None if run.dry_run else stack)
+    if run.task != "review":
+        raise InputError("unknown_task", f"There is no task {run.task!r}. Use review or challenge.")
+    if run.challenge:
+        raise InputError("invalid_option", f"--{next(iter(run.challenge))} needs --task challenge.")
+    return make_plan(options, os.environ), source
 
 
 def _check_paths(source: InputOptions, run: RunOptions) -> None:
@@ -81,8 +96,10 @@ def _allow_sockets() -> None:
         )
 
 
-async def _dry_run(plan: Plan, rows: StagedRows, run: RunOptions, earlier: Reader | None) -> int:
-    async with AsyncExitStack() as stack:
+async def _dry_run(
+    plan: Plan[Any], rows: StagedRows, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
+) -> int:
+    async with stack:
         models = await open_models(
             list(plan.task.calls.values()), replace(plan.models, needs_keys=False), stack
         )
@@ -98,8 +115,10 @@ async def _dry_run(plan: Plan, rows: StagedRows, run: RunOptions, earlier: Reade
     return 0
 
 
-async def _run(plan: Plan, rows: StagedRows, run: RunOptions, earlier: Reader | None) -> int:
-    async with AsyncExitStack() as stack:
+async def _run(
+    plan: Plan[Any], rows: StagedRows, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
+) -> int:
+    async with stack:
         job = BatchJob(await plan.open(stack), plan.task, rows)
         survey = await job.survey(earlier)
         hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup

@@ -1,7 +1,7 @@
 """A row becomes a case with one source, and goes before the committee."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from string import Template
 
 from pydantic import TypeAdapter
@@ -18,11 +18,8 @@ from committee.review.plain import PlainForm
 from committee.review.protocol import Round, deliberate
 from committee.review.team import Committee, Escalation, Judging
 from committee.review.verdict import Failure, Verdict, escalated_verdict, verdict_of
-from verifier.review.summary import ReviewSummary
 from verifier.tasks.task import Fields
-
-_TRUE = ("true", "1", "1.0", "yes", "y", "t", "valid", "correct", "pass")
-_FALSE = ("false", "0", "0.0", "no", "n", "f", "invalid", "incorrect", "fail")
+from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 
 
 class ReviewRow(Record):
@@ -81,16 +78,14 @@ class ReviewTask:
         inputs = [bindings, wrapper.seed, wrapper.probability, self._salt and text_digest(self._salt)]
         return bool(await run.once("draw", inputs, fetch))
 
-    def read_label(self, value: object) -> bool:
-        word = str(value).strip().lower()
-        if word not in _TRUE + _FALSE:
-            raise ValueError(
-                "Write true or false (or 1/0, yes/no, valid/invalid, correct/incorrect, pass/fail)"
-            )
-        return word in _TRUE
+    def attachments(self, fields: Fields, fact: Callable[[str], str | None]) -> Mapping[str, str | None]:
+        return {}
 
-    def summary(self) -> ReviewSummary:
-        return ReviewSummary()
+    def read_label(self, value: object) -> bool:
+        return read_verdict_label(value)
+
+    def summary(self) -> VerdictSummary:
+        return VerdictSummary(alike_by="problem")
 
 
 async def _remembered(run: Run, error: VerifierError) -> Failure:

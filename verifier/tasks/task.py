@@ -1,6 +1,6 @@
 """A task is a row model, a result model, a protocol, its worst case in calls, and a summary."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from committee.calls.call import Block, Judge, Record, Run
@@ -37,6 +37,9 @@ class Task(Protocol[ResultT]):
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> ResultT:
         """`models` may guide the order of calls but never the result, and is empty in a replay."""
+
+    def attachments(self, fields: Fields, fact: Callable[[str], str | None]) -> Mapping[str, str | None]:
+        """A row's own files in the run directory, from the facts behind its result. None removes one."""
 
     def read_label(self, value: object) -> Any:
         """Raises `ValueError`, which says what a label may be."""

@@ -3,8 +3,8 @@
 import itertools
 import pickle
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,6 +31,7 @@ class InputOptions:
     on: str | None = None
     limit: int | None = None
     sample: int | None = None
+    records: Callable[[Path], Iterator[dict[str, Any]]] | None = None  # for an input that is not a table
 
     def __post_init__(self) -> None:
         if bool(self.join) != bool(self.on):
@@ -78,8 +79,9 @@ def _stage(db: sqlite3.Connection, maker: RowMaker, options: InputOptions) -> No
     if options.join and options.on:
         _stage_join(db, options.join, options.on, expected)
     problems: list[InputError] = []
-    source, line = f"{options.path}, line", 0
-    with _records(options.path, expected) as records:
+    source, line = f"{options.path}, {'entry' if options.records else 'line'}", 0
+    own = options.records and nullcontext(enumerate(options.records(options.path), start=1))
+    with own or _records(options.path, expected) as records:
         for line, record in itertools.islice(_until_unreadable(records, problems), options.limit):
             try:
                 row = maker.make(_joined(db, record, options, f"{source} {line}"), source, line)

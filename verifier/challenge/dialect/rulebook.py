@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, Json, is_text, located, validated
 from committee.calls.text import digest
 from committee.review.team import Committee, Judging
 from verifier.challenge.dialect import judging as judges
-from verifier.challenge.dialect.config import Config, normalized
+from verifier.challenge.dialect.config import PLACEHOLDER_MODEL, Config, normalized
 from verifier.challenge.dialect.judging import Read
 from verifier.challenge.dialect.records import check_sizes, text_of
 from verifier.challenge.dialect.request import Evaluation
@@ -47,6 +48,11 @@ class Rulebook:
     @property
     def teams(self) -> list[Committee]:
         return [self.judging] if isinstance(self.judging, Committee) else [*self.judging.children.values()]
+
+    def check_real_models(self) -> None:
+        if any(member.judge.model == PLACEHOLDER_MODEL for _, member in self.judging.calls()):
+            message = f"{PLACEHOLDER_MODEL} is a placeholder. Set provider.model, or give --model at intake."
+            raise InputError("explicit_provider_model_required", message)
 
 
 def read_rules(config: Config, read: Read) -> str:

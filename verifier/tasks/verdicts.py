@@ -1,13 +1,15 @@
-"""The review task's part of `summary.json`."""
+"""Labels and figures for the tasks whose result is a verdict."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from committee.calls.text import text_digest
-from verifier.review import agreement
-from verifier.review.agreement import Confusion
+from verifier.tasks import agreement
+from verifier.tasks.agreement import Confusion
 from verifier.tasks.task import Fields
 
+_TRUE = ("true", "1", "1.0", "yes", "y", "t", "valid", "correct", "pass")
+_FALSE = ("false", "0", "0.0", "no", "n", "f", "invalid", "incorrect", "fail")
 _WITH_INTERVALS = (
     agreement.accuracy,
     agreement.false_accept_rate,
@@ -16,8 +18,18 @@ _WITH_INTERVALS = (
 )
 
 
-class ReviewSummary:
-    def __init__(self) -> None:
+def read_verdict_label(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise ValueError("Write true or false (or 1/0, yes/no, valid/invalid, correct/incorrect, pass/fail)")
+    return word in _TRUE
+
+
+class VerdictSummary:
+    """Rows that share the field `alike_by` tend to stand or fall together, and are resampled as one."""
+
+    def __init__(self, *, alike_by: str) -> None:
+        self._alike_by = alike_by
         self._verdicts = {"valid": 0, "invalid": 0}
         self._labelled = 0
         self._escalation: dict[str, Any] | None = None
@@ -28,15 +40,16 @@ class ReviewSummary:
         self._labelled += label is not None
         if result is None:
             return
-        self._verdicts["valid" if result["valid"] else "invalid"] += 1
+        valid = result.get("valid", True)  # where only scores are asked for, a rejection is an error
+        self._verdicts["valid" if valid else "invalid"] += 1
         if second := result.get("escalation"):
             self._add_second_opinion(row_id, second)
         if label is None:
             return
-        problem = text_digest(fields["problem"])[:16]
+        problem = text_digest(fields[self._alike_by])[:16]
         table = self._by_problem.get(problem, Confusion())
-        self._by_problem[problem] = table.with_row(accepted=result["valid"], label=label)
-        if result["valid"] != label:
+        self._by_problem[problem] = table.with_row(accepted=valid, label=label)
+        if valid != label:
             self._disagreements.append(row_id)
 
     def figures(self) -> dict[str, Any]:

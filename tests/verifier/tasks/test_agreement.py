@@ -1,7 +1,7 @@
 import pytest
 
-from verifier.review import agreement
-from verifier.review.agreement import Confusion
+from verifier.tasks import agreement
+from verifier.tasks.agreement import Confusion
 
 
 def test_figures_of_a_table_worked_out_by_hand():

@@ -1,0 +1,50 @@
+"""The plan of a batch over a folder of submissions."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from committee.calls.errors import InputError
+from committee.review.escalation import SALT_VARIABLE
+from verifier.api.files import real
+from verifier.api.plan import Plan, host_settings
+from verifier.api.reviews import ReviewOptions
+from verifier.batch.reading.staging import InputOptions
+from verifier.challenge.dialect.loading import CONFIG, keep_outside, load_rulebook
+from verifier.challenge.dialect.tree import Tree
+from verifier.challenge.running.client import RunnerClient
+from verifier.challenge.running.rounds import Execute
+from verifier.challenge.task import ChallengeTask, Scored, print_nothing
+
+
+def challenge_plan(
+    options: Mapping[str, Any],
+    challenge: Mapping[str, Any],
+    source: InputOptions,
+    environ: Mapping[str, str],
+    stack: AsyncExitStack | None,
+) -> tuple[Plan[Scored], InputOptions]:
+    """`stack` ends the runner. Without one this is a dry run, and nothing is executed."""
+    if "root" not in challenge:
+        raise InputError(
+            "invalid_option", "--task challenge needs the challenge's directory. Give --root DIR."
+        )
+    if decided := [name for name in options if name not in ("journal", *ReviewOptions.__annotations__)]:
+        message = f"The challenge decides what --{decided[0].replace('_', '-')} would. Set it in its config."
+        raise InputError("invalid_option", message)
+    if source.fields.keys() - {"label"}:
+        raise InputError("invalid_option", "Of a submission, --field can name only the label.")
+    tree, out = Tree(challenge["root"]), Path(options["journal"])
+    evaluation = challenge.get("evaluation") or environ.get("YUKON_EVALUATION")
+    rulebook = load_rulebook(tree, challenge.get("config", CONFIG), evaluation, options.get("model"))
+    rulebook.check_real_models()
+    for protected in (real(out), *(tree.root / path for path in tree.read_paths)):
+        keep_outside(protected, real(source.path))
+    execute: Execute = print_nothing
+    if stack:
+        stack.push_async_exit(client := RunnerClient(challenge.get("runner"), environ))
+        execute = client.execute
+    task = ChallengeTask(rulebook, execute, environ.get(SALT_VARIABLE) or None)
+    return Plan(task, *host_settings(options, environ), out), replace(source, records=task.records)

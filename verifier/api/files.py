@@ -1,0 +1,105 @@
+"""Artifacts on disk: never half written, never stale, and never in the place of an input."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from committee.calls.errors import InputError
+from committee.calls.shapes import Broken, located
+from committee.calls.text import canonical_json
+from verifier.batch.outputs import replace_file
+from verifier.challenge.dialect import strict_json
+
+Place = str | os.PathLike[str]
+
+# An artifact holds files and results that were themselves at the limits of strict JSON.
+_ARTIFACT_BYTES = 64 * 2**20
+_ARTIFACT_LEVELS = 64
+_OUR_BEGINNINGS = (b'{"bindings":', b'{"dossier":')
+
+
+def read_artifact(place: Place) -> Any:
+    with located(place):
+        text = _text(place)
+        return strict_json.parse(
+            text, deepest=_ARTIFACT_LEVELS, most_nodes=float("inf"), most_bytes=_ARTIFACT_BYTES
+        )
+
+
+def read_script(place: Place) -> Any:
+    with located(place):
+        return strict_json.parse(_text(place))
+
+
+def write_all(artifacts: Mapping[Path, object]) -> None:
+    """In order. If one cannot be written, none is left."""
+    try:
+        for path, artifact in artifacts.items():
+            replace_file(path, [canonical_json(artifact), "\n"])
+    except BaseException as error:
+        with suppress(InputError):
+            remove(artifacts)
+        if isinstance(error, OSError):
+            raise _unwritable(path, error) from None
+        raise
+
+
+def clear(outputs: Iterable[Path], inputs: Iterable[Place | None]) -> None:
+    """Remove what an earlier try wrote, so that a failure cannot leave it to be taken for new."""
+    outputs = list(outputs)
+    taken = [Path(place) for place in inputs if place]
+    for output in outputs:
+        if any(_is_same(output, other) for other in taken):
+            message = f"{output} is named twice. Give each input and each output a file of its own."
+            raise InputError("distinct_input_output_paths_required", message)
+        taken.append(output)
+    remove(outputs)
+
+
+def remove(outputs: Iterable[Path]) -> None:
+    for path in outputs:
+        try:
+            if path.exists() and not path.is_file():
+                raise OSError(0, "it is not a plain file")
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise _unwritable(path, error) from None
+
+
+def looks_like_an_artifact(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(16).startswith(_OUR_BEGINNINGS)
+    return False
+
+
+def real(place: Place) -> Path:
+    return Path(os.path.realpath(place))
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    with suppress(OSError):
+        return first.samefile(second)
+    return real(first) == real(second)
+
+
+def _text(place: Place) -> str:
+    try:
+        with open(place, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Broken("regular_unlinked_file_required", "Name a plain file.")
+            return file.read(_ARTIFACT_BYTES + 1).decode("utf-8-sig")
+    except OSError as error:
+        raise Broken(
+            "unsafe_or_missing_file", f"It cannot be read ({error.strerror}). Check the path."
+        ) from None
+    except UnicodeDecodeError:
+        raise Broken("utf8_required", "Save the file as UTF-8.") from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError("output_write_failed", f"Cannot write {path} ({error.strerror}). Name another file.")

@@ -1,0 +1,241 @@
+"""The phases of a challenge's evaluation. Each reads and writes files, as its command does."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypedDict, Unpack
+
+from committee.calls.errors import InputError
+from committee.calls.shapes import Json
+from committee.review.escalation import SALT_VARIABLE
+from verifier.api import files
+from verifier.api.files import Place
+from verifier.api.reviews import ReviewOptions, review
+from verifier.challenge import simulation
+from verifier.challenge.chain import Chain, begin, new_stamp
+from verifier.challenge.dialect.loading import (
+    CONFIG,
+    SUBMISSION,
+    keep_outside,
+    load_rulebook,
+    submission_directory,
+)
+from verifier.challenge.dialect.rulebook import Rulebook
+from verifier.challenge.dialect.submission import Submission, make_submission
+from verifier.challenge.dialect.tree import Tree
+from verifier.challenge.dialect.values import is_safe_path
+from verifier.challenge.dossier import accepted_results, dossier_of
+from verifier.challenge.running.client import RunnerClient
+from verifier.challenge.running.rounds import run_round
+from verifier.challenge.verification import verified
+
+__all__ = [
+    "experiments",
+    "finalize",
+    "followup",
+    "intake",
+    "preflight",
+    "prepare_runtime",
+    "review_final",
+    "review_initial",
+    "simulate",
+]
+
+
+class Package(TypedDict):
+    """`config` and `submission` are paths from the root. `model` takes the place of the config's."""
+
+    config: NotRequired[str]
+    submission: NotRequired[str]
+    evaluation: NotRequired[str | Mapping[str, Any] | None]
+    model: NotRequired[str | None]
+
+
+async def preflight(root: Place, **package: Unpack[Package]) -> Json:
+    """Make every check of `intake`, and write nothing."""
+    rulebook, submission = _load(root, package)
+    return {
+        "valid": True,
+        "submission_files": len(submission.files),
+        "submission_sha256": submission.digest,
+        "config_sha256": rulebook.digest,
+        "preprocessing": submission.preprocessing,
+    }
+
+
+async def intake(root: Place, *, out: Place, **package: Unpack[Package]) -> Json:
+    """Freeze the challenge and the submission. Later phases read neither again."""
+    loaded = _load(root, package, Path(out))
+    if os.environ.get("YUKON_ACCEPTED_RESULTS"):
+        message = "This release cannot look up prior results. Unset YUKON_ACCEPTED_RESULTS."
+        raise InputError("prior_results_unavailable", message)
+    return _written(begin(*loaded, new_stamp()), out)
+
+
+async def simulate(root: Place, *, script: Place, out: Place, **package: Unpack[Package]) -> Json:
+    """Take a script's results and reviews through every phase. The outcome can never be published."""
+    chain = begin(*_load(root, package, Path(out), script), new_stamp(), simulated=True)
+    chain = await simulation.simulate(chain, files.read_script(script), script)
+    outcome = {"simulation_only": True, "publishable": False, "dossier": dossier_of(chain, time.time_ns())}
+    files.write_all({Path(out): outcome})
+    return outcome
+
+
+async def prepare_runtime(
+    intake: Place,
+    *,
+    phase: Literal["initial", "followup"] = "initial",
+    runner: Place | None = None,
+    expected_intake: str | None = None,
+) -> None:
+    """Pull the challenge's image, if this phase could need it. No other phase pulls."""
+    if phase not in ("initial", "followup"):
+        raise InputError("invalid_option", "The phase is either initial or followup.")
+    chain = await _chain([intake], expected_intake)
+    config = chain.rulebook.config
+    if (
+        chain.submission.plan
+        if phase == "initial"
+        else chain.submission.manifest.experiments or config.checkers
+    ):
+        async with RunnerClient(runner) as client:
+            await client.execute({"action": "pull", "image": config.runtime.image})
+
+
+async def experiments(
+    intake: Place, *, out: Place, runner: Place | None = None, expected_intake: str | None = None
+) -> Json:
+    """Run what the submission declares, in Docker."""
+    return await _run([intake], out, runner, expected_intake)
+
+
+async def review_initial(
+    intake: Place,
+    initial: Place,
+    *,
+    out: Place,
+    expected_intake: str | None = None,
+    **options: Unpack[ReviewOptions],
+) -> Json:
+    """Get a judgment, or a request for more runs. The same call again resumes."""
+    inputs = [intake, initial]
+    return await review(inputs, lambda: _chain(inputs, expected_intake), Path(out), options)
+
+
+async def followup(
+    intake: Place,
+    initial: Place,
+    initial_review: Place,
+    *,
+    out: Place,
+    runner: Place | None = None,
+    expected_intake: str | None = None,
+) -> Json:
+    """Run what the first review asked for."""
+    return await _run([intake, initial, initial_review], out, runner, expected_intake)
+
+
+async def review_final(
+    intake: Place,
+    initial: Place,
+    initial_review: Place,
+    followup: Place,
+    *,
+    out: Place,
+    expected_intake: str | None = None,
+    **options: Unpack[ReviewOptions],
+) -> Json:
+    """Get the judgment after a follow-up. The same call again resumes."""
+    inputs = [intake, initial, initial_review, followup]
+    return await review(inputs, lambda: _chain(inputs, expected_intake), Path(out), options)
+
+
+async def finalize(
+    intake: Place,
+    initial: Place,
+    initial_review: Place,
+    followup: Place | None = None,
+    final_review: Place | None = None,
+    *,
+    dossier: Place,
+    score: Place | None = None,
+    score_dir: Place | None = None,
+    score_path: str | None = None,
+    results: Place | None = None,
+    expected_intake: str | None = None,
+) -> Json:
+    """Check the whole chain, then write the dossier and, last, the score. Returns the dossier."""
+    inputs, later = [intake, initial, initial_review], [place for place in (followup, final_review) if place]
+    score = _score_file(score, score_dir, score_path)
+    files.clear([Path(place) for place in (score, dossier, results) if place], [*inputs, *later])
+    chain = await _chain(inputs, expected_intake)
+    if later and not chain.wants_followup:
+        message = "The first review gave a judgment. Leave out --followup and --final-review."
+        raise InputError("unexpected_followup_artifacts", message)
+    if len(later) == 2:
+        chain = await _chain([*inputs, *later], expected_intake)
+    if chain.simulated:
+        message = "A script or a function stood in for a model here. Review it on a real one."
+        raise InputError("simulation_cannot_publish_score", message)
+    if score_dir and score_path != chain.phases[0]["data"]["context"].get("score_path"):
+        raise InputError("manifest_score_path_binding", "The intake names no such score path. Use --score.")
+    finished = dossier_of(chain, time.time_ns())
+    accepted = finished["data"]["judgment"]["valid"]
+    bundle = {Path(results): accepted_results(chain, finished)} if results and accepted else {}
+    files.write_all({**bundle, Path(dossier): finished, score: finished["data"]["yukon_projection"]})
+    return finished
+
+
+def _load(
+    root: Place, package: Package, out: Path | None = None, script: Place | None = None
+) -> tuple[Rulebook, Submission]:
+    if unknown := package.keys() - Package.__annotations__.keys():
+        raise TypeError(f"There is no option {unknown.pop()!r}.")
+    tree, given = Tree(Path(root)), package.get("submission", SUBMISSION)
+    evaluation = package.get("evaluation") or os.environ.get("YUKON_EVALUATION")
+    if out:
+        keep_outside(files.real(out), tree.root / given)
+    try:
+        rulebook = load_rulebook(tree, package.get("config", CONFIG), evaluation, package.get("model"))
+        directory = submission_directory(tree, rulebook.config, given)
+    except InputError:
+        # Not all inputs are known, so inside the root only what is plainly an old output goes.
+        if out and (files.looks_like_an_artifact(out) or not files.real(out).is_relative_to(tree.root)):
+            files.clear([out], [script])
+        raise
+    if out:
+        selector = rulebook.config.submission_selector
+        keep_outside(files.real(out), tree.root / (selector.directory if selector else directory))
+        files.clear([out], [script, *(tree.root / path for path in tree.read_paths)])
+    return rulebook, make_submission(rulebook, tree.snapshot(directory, rulebook.config.limits))
+
+
+async def _chain(inputs: Sequence[Place], expected_intake: str | None) -> Chain:
+    expected = expected_intake or os.environ.get("LLMV_EXPECTED_INTAKE")
+    salt = os.environ.get(SALT_VARIABLE) or None
+    return await verified([files.read_artifact(place) for place in inputs], expected, salt)
+
+
+async def _run(
+    inputs: Sequence[Place], out: Place, runner: Place | None, expected_intake: str | None
+) -> Json:
+    files.clear([Path(out)], inputs)
+    chain = await _chain(inputs, expected_intake)
+    async with RunnerClient(runner) as client:
+        return _written(await run_round(chain, client.execute), out)
+
+
+def _written(chain: Chain, out: Place) -> Json:
+    files.write_all({Path(out): chain.phases[-1]})
+    return chain.phases[-1]
+
+
+def _score_file(score: Place | None, directory: Place | None, path: str | None) -> Path:
+    if score and not directory and not path:
+        return Path(score)
+    if score or not directory:
+        raise InputError("invalid_option", "Give either --score, or --score-dir with --score-path.")
+    if not path or not is_safe_path(path):
+        raise InputError("manifest_score_path_required", "Give --score-path, as a plain relative path.")
+    return Path(directory, path)

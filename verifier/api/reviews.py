@@ -1,0 +1,88 @@
+"""A review phase on real models, with a journal beside its output."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TypedDict
+
+from committee.calls.allowance import Receipt
+from committee.calls.errors import InputError, VerifierError
+from committee.calls.shapes import Json
+from committee.providers.function import JudgeFunction
+from committee.review.escalation import SALT_VARIABLE
+from committee.scheduling.live import LiveRun
+from verifier.api import files
+from verifier.api.files import Place
+from verifier.api.plan import host_settings
+from verifier.batch.session import Session
+from verifier.challenge.chain import Chain
+from verifier.challenge.reviewing.failure import failure_file, receipts_in
+from verifier.challenge.reviewing.minutes import in_dialect
+from verifier.challenge.reviewing.sitting import Sitting, selection_for
+
+
+class ReviewOptions(TypedDict, total=False):
+    """What the host decides. The challenge decides the rest."""
+
+    failure_out: Place | None
+    resume: Place | None
+    model: JudgeFunction | None  # stands in for every member's model, and makes the review a simulation
+    base_url: str | None
+    endpoints: Mapping[str, str]
+    context_tokens: int | None
+    max_concurrent_calls: int
+    max_cost: float | None
+    max_calls: int | None
+    prices: Mapping[str, tuple[float, float]]
+
+
+async def review(
+    inputs: Sequence[Place], read: Callable[[], Awaitable[Chain]], out: Path, options: ReviewOptions
+) -> Json:
+    if unknown := options.keys() - ReviewOptions.__annotations__.keys():
+        raise TypeError(f"There is no option {unknown.pop()!r}.")
+    stand_in, resume = options.get("model"), options.get("resume")
+    if stand_in is not None and not callable(stand_in):
+        raise InputError("invalid_option", "The intake froze the model. To use another, give it to `intake`.")
+    failure_out = Path(options.get("failure_out") or f"{out}.failure.json")
+    files.clear([out, failure_out], [*inputs, resume])
+    chain = await read()
+    sitting = Sitting(chain, selection_for(chain, os.environ.get(SALT_VARIABLE) or None), live=True)
+    if resume and not sitting.selection:
+        message = "--resume is for escalations. Run the same command without it: the journal has the answers."
+        raise InputError("resume_requires_escalation", message)
+    earlier = files.read_artifact(resume) if resume else None
+    inherited = receipts_in(sitting, earlier) if resume else []
+    simulated = bool(stand_in or (earlier and earlier["simulation"]))
+    try:
+        reviewed = await _hold(sitting, options, Path(f"{out}.journal"), inherited)
+    except Exception as error:
+        files.write_all({failure_out: failure_file(sitting, error, simulated=simulated)})
+        if isinstance(error, VerifierError):
+            raise in_dialect(error) from None
+        raise
+    assert reviewed.review
+    artifact = chain.extended(reviewed.review, simulated=simulated or reviewed.simulated).phases[-1]
+    error_of_audit = sitting.audit_error
+    kept = {failure_out: failure_file(sitting, error_of_audit, simulated=simulated)} if error_of_audit else {}
+    files.write_all({**kept, out: artifact})
+    return artifact
+
+
+async def _hold(
+    sitting: Sitting, options: ReviewOptions, journal: Path, inherited: Sequence[Receipt]
+) -> Chain:
+    judges = [member.judge for _, member in sitting.chain.rulebook.judging.calls()]
+    settings, limits = host_settings(options, os.environ)
+    if stand_in := options.get("model"):
+        settings = replace(settings, functions={judge.model: stand_in for judge in judges})
+    else:
+        sitting.chain.rulebook.check_real_models()
+    async with AsyncExitStack() as stack:
+        engine = (await Session.open(judges, settings, limits, journal, stack)).engine
+        sitting.warm = [name for name, model in engine.models.items() if model.pays_to_cache]
+        caller = engine.scheduler.caller(own_lane=False)
+        run = LiveRun(engine, caller, sitting.chain.bindings["evaluation_id"], most_calls=len(judges))
+        return await run.execute(lambda: sitting.hold(run), inherited)

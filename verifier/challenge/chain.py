@@ -1,0 +1,100 @@
+"""An evaluation so far: its artifacts, each bound by hashes to the intake and to those before it."""
+
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from committee.calls.errors import InputError
+from committee.calls.shapes import Json
+from committee.calls.text import digest
+from committee.review.protocol import Round
+from verifier.challenge.dialect.rulebook import Rulebook
+from verifier.challenge.dialect.submission import Submission
+from verifier.challenge.revision import implementation
+
+STAGES = ("intake", "initial_experiments", "initial_review", "followup_experiments", "final_review")
+LOCAL_CONTEXT = {"kind": "local", "revision": "unasserted; use content hash"}
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    rulebook: Rulebook
+    submission: Submission
+    phases: tuple[Json, ...]
+    rounds: Mapping[str, Round] = field(default_factory=dict)  # of the latest review, by committee
+
+    @property
+    def bindings(self) -> Json:
+        return dict(self.phases[0]["bindings"])
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.phases[-1]["simulation"])
+
+    @property
+    def runs(self) -> list[Json]:
+        return [run for phase in self.phases[1::2] for run in phase["data"]["runs"]]
+
+    @property
+    def review(self) -> Json | None:
+        """The latest review's data."""
+        return next((phase["data"] for phase in reversed(self.phases[2::2])), None)
+
+    @property
+    def wants_followup(self) -> bool:
+        return bool(self.review and self.review["decision"]["kind"] == "followup")
+
+    def child(self, stage: str, data: Json, *, simulated: bool = False) -> Json:
+        parents = [phase["sha256"] for phase in self.phases]
+        return sealed(stage, self.bindings, parents, data, simulated=simulated or self.simulated)
+
+    def extended(
+        self, data: Json, rounds: Mapping[str, Round] | None = None, *, simulated: bool = False
+    ) -> "Chain":
+        phase = self.child(STAGES[len(self.phases)], data, simulated=simulated)
+        return replace(self, phases=(*self.phases, phase), rounds=self.rounds if rounds is None else rounds)
+
+
+def sealed(stage: str, bindings: Json, parents: list[str], data: Json, *, simulated: bool) -> Json:
+    body = {
+        "version": 1,
+        "stage": stage,
+        "bindings": bindings,
+        "parents": parents,
+        "simulation": simulated,
+        "data": data,
+    }
+    return body | {"sha256": digest(body)}
+
+
+def new_stamp() -> Json:
+    """What makes one intake differ from another of the same bytes."""
+    return {
+        "evaluation_id": uuid.uuid4().hex,
+        "created_at_ns": time.time_ns(),
+        "context": LOCAL_CONTEXT,
+        "implementation": implementation(),
+    }
+
+
+def begin(rulebook: Rulebook, submission: Submission, stamp: Json, *, simulated: bool = False) -> Chain:
+    if submission.manifest.prior_results:
+        message = "This release cannot look up prior results. Include their arguments in the submission."
+        raise InputError("prior_platform_context_required", message)
+    bindings = {
+        "evaluation_id": stamp["evaluation_id"],
+        "config": rulebook.digest,
+        "submission": submission.digest,
+        "context": digest(stamp["context"]),
+        "verifier": stamp["implementation"]["content_sha256"],
+    }
+    data = {
+        "effective": rulebook.effective,
+        "files": submission.files,
+        "manifest": submission.written,
+        **{key: stamp[key] for key in ("implementation", "context", "created_at_ns")},
+        "prior_snapshot": None,
+        **({"preprocessing": submission.preprocessing} if submission.preprocessing else {}),
+    }
+    return Chain(rulebook, submission, (sealed("intake", bindings, [], data, simulated=simulated),))

@@ -1,0 +1,63 @@
+"""The failure file of a review, and resuming an escalation from one."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from committee.calls.allowance import Receipt
+from committee.calls.errors import InputError, VerifierError
+from committee.calls.shapes import Json
+from verifier.challenge.artifacts import check_child, refusing_malformed
+from verifier.challenge.dialect.strict_json import same
+from verifier.challenge.reviewing.diagnostics import Diagnostics
+from verifier.challenge.reviewing.minutes import in_dialect
+from verifier.challenge.reviewing.sitting import PARALLEL, Sitting
+
+_STAGE = "review_failure"
+
+
+def failure_file(sitting: Sitting, error: BaseException, *, simulated: bool) -> Json:
+    entries = [entry for minutes in sitting.minutes.values() for entry in minutes.entries]
+    seen = Diagnostics(entries, with_grants=sitting.chain.rulebook.has_committee)
+    data = {
+        "phase": sitting.phase,
+        "error": in_dialect(error).code if isinstance(error, VerifierError) else "review_failed",
+        "calls": seen.calls,
+        "truncated": seen.truncated,
+        "publishable": False,
+    }
+    if sitting.selection:
+        receipts = sitting.allowance.receipts
+        elapsed = max((receipt.finished for receipt in receipts), default=0)
+        # Only valid replies are needed again. The others are in `calls`, within its caps.
+        kept = [asdict(receipt) | ({"reply": None} if receipt.error else {}) for receipt in receipts]
+        tries = [{"entries": kept, "reused": [], "wall_elapsed_seconds": elapsed, "elapsed_seconds": elapsed}]
+        checkpoint = {
+            "version": PARALLEL,
+            "selection": sitting.selection,
+            "status": "settled",
+            "rounds": tries,
+        }
+        data["escalation_checkpoint"] = checkpoint
+    return sitting.chain.child(_STAGE, data, simulated=simulated)
+
+
+def receipts_in(sitting: Sitting, file: Any) -> list[Receipt]:
+    """The answers and the charges of an earlier try, for a host that lacks its journal."""
+    with refusing_malformed("escalation_selection_binding", _STAGE):
+        if file["stage"] == _STAGE and file["data"]["phase"] != sitting.phase:
+            raise InputError(
+                "escalation_resume_phase", f"Resume from a failure of the {sitting.phase} review."
+            )
+        check_child(sitting.chain, file, _STAGE)
+        checkpoint = file["data"]["escalation_checkpoint"]
+        if checkpoint["status"] != "settled":
+            message = (
+                "That try had not ended. Run the same command without --resume: its journal has the answers."
+            )
+            raise InputError("escalation_checkpoint_in_progress", message)
+        if not same(checkpoint["selection"], sitting.selection):
+            raise InputError("escalation_selection_binding", "That try had another draw. Use the same salt.")
+        entries = [entry for one in checkpoint["rounds"] for entry in one["entries"]]
+        return TypeAdapter(list[Receipt]).validate_python(entries)

@@ -1,0 +1,187 @@
+"""One round of review of a submission, by one reviewer, a committee, or two committees."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from committee.calls.allowance import Allowance
+from committee.calls.call import Run
+from committee.calls.errors import CallFailed, InputError, VerifierError
+from committee.calls.shapes import Broken, Json
+from committee.calls.text import digest
+from committee.review.briefing import Briefing
+from committee.review.catalogs import ESCALATION_PROTOCOL
+from committee.review.cited.form import CitedForm
+from committee.review.escalation import Escalated, draw, escalate
+from committee.review.protocol import Round, deliberate
+from committee.review.team import Committee, Escalation
+from verifier.challenge.chain import Chain
+from verifier.challenge.dialect.judging import frozen
+from verifier.challenge.reviewing.case import case_of
+from verifier.challenge.reviewing.diagnostics import Diagnostics
+from verifier.challenge.reviewing.minutes import Minutes
+from verifier.challenge.reviewing.record import decision_of, proceedings, review_data
+from verifier.challenge.reviewing.terms import ChallengeTerms
+from verifier.challenge.scores import final_scores
+
+PARALLEL = "parallel-children-v1"
+SUBSTITUTES = ("simulation", "function")
+_LONGEST_ROUND_SECONDS = 1200
+_TOTALS = ("attempts", "allotted_completion_tokens")
+
+
+def selection_for(chain: Chain, salt: str | None) -> Json | None:
+    """Whether an escalation's second committee sits. It is drawn once, for both rounds."""
+    wrapper = chain.rulebook.judging
+    if not isinstance(wrapper, Escalation):
+        return None
+    if chain.review:
+        return dict(chain.review["selection"])
+    return draw(wrapper, salt, **{key: chain.bindings[key] for key in ("submission", "config", "verifier")})
+
+
+@dataclass
+class Sitting:
+    """After `hold`, whether it returned or raised, `minutes` and `entries` say what happened."""
+
+    chain: Chain
+    selection: Json | None
+    live: bool
+    warm: Collection[str] = ()
+    minutes: dict[str, Minutes] = field(default_factory=dict)
+    entries: dict[str, Json] = field(default_factory=dict)  # each child's part of an escalation's record
+    audit_error: VerifierError | None = None  # of a record-only escalation, in this round
+
+    def __post_init__(self) -> None:
+        if self.chain.review and not self.chain.wants_followup:
+            raise InputError(
+                "final_review_transition", "The first review gave a judgment. Go on to `finalize`."
+            )
+        self._escalated = self.selection is not None
+        self._terms = ChallengeTerms(self.chain, escalated=self._escalated)
+        case = case_of(self.chain, self._terms, escalated=self._escalated)
+        self._briefing = Briefing(case, CitedForm(case, self._terms, self.live))
+        self.phase = "final" if self._terms.final else "initial"
+        self.allowance = _allowance(self.chain, self.phase)
+
+    async def hold(self, run: Run, failed: Mapping[str, Json] | None = None) -> Chain:
+        """`failed` holds the records of children whose failure is being replayed."""
+        judging = self.chain.rulebook.judging
+        rounds: Mapping[str, Round]
+        if isinstance(judging, Committee):
+            rounds = {"": await self._deliberate(run, "", judging)}
+            data = review_data(self.chain, self.minutes[""], rounds[""], escalated=False)
+        else:
+            assert self.selection
+            self.entries |= self._carried() | dict(failed or {})
+            outcome = await escalate(
+                run,
+                judging,
+                lambda child, team: self._child(run, child, team),
+                selected=self.selection["selected"],
+            )
+            rounds, data = (
+                {str(k): v for k, v in outcome.completed.items()},
+                self._escalation_data(judging, outcome),
+            )
+        providers = {one.origin.provider for one in self.allowance.receipts if one.origin}
+        return self.chain.extended(data, rounds, simulated=not providers.isdisjoint(SUBSTITUTES))
+
+    async def _deliberate(self, run: Run, child: str, team: Committee) -> Round:
+        self.minutes[child] = minutes = Minutes(run, team, self.allowance, child)
+        plan = self.chain.rounds[child].regions if self.chain.review else ()
+        held = await deliberate(minutes, self._briefing, team, plan=plan, warm=self.warm)
+        try:
+            if held.ruling.judgment:
+                final_scores(self.chain, held.ruling.judgment)
+        except Broken as broken:
+            raise CallFailed(self._terms.error_code(broken.code), broken.advice) from None
+        return held
+
+    def _carried(self) -> dict[str, Json]:
+        """In the final round, only the children that asked for runs sit again."""
+        first = self.chain.review or {}
+        earlier = {child: first[child] for child in ("primary", "escalation") if first.get(child)}
+        asked = [child for child, held in self.chain.rounds.items() if held.requests]
+        return {child: entry | {"carried": True} for child, entry in earlier.items() if child not in asked}
+
+    async def _child(self, run: Run, child: str, team: Committee) -> Round:
+        if settled := self.entries.get(child):
+            if settled["status"] == "failed":
+                raise CallFailed(settled["failure"]["state"]["error"], f"The {child} committee failed.")
+            return self.chain.rounds[child]
+        try:
+            held = await self._deliberate(run, child, team)
+        except VerifierError as error:
+            self.entries[child] = {
+                "status": "failed",
+                "carried": False,
+                "failure": self._failure(child, error),
+            }
+            self.audit_error = error
+            raise
+        review = review_data(self.chain, self.minutes[child], held, escalated=True)
+        self.entries[child] = {"status": "completed", "carried": False, "review": review}
+        return held
+
+    def _failure(self, child: str, error: VerifierError) -> Json:
+        record = proceedings(self.chain, self.minutes[child])
+        seen = Diagnostics(self.minutes[child].entries, with_grants=True)
+        state = record | {
+            "error": error.code,
+            "calls": [call for group in record["execution"]["groups"] for call in group["calls"]],
+            "wall_elapsed_seconds": record["provenance"]["elapsed_seconds"],
+            "time_limit_seconds": self.allowance.seconds,
+        }
+        return {"state": state, "calls": seen.calls, "truncated": seen.truncated, "overhead_seconds": 0}
+
+    def _escalation_data(self, wrapper: Escalation, outcome: Escalated) -> Json:
+        requests = self._briefing.form.joined([held.requests for held in outcome.completed.values()])
+        spent = [record_in(entry)["provenance"] for entry in self.entries.values() if not entry["carried"]]
+        elapsed = max(one["elapsed_seconds"] for one in spent)
+        return {
+            "decision": decision_of(outcome.completed[outcome.judge].ruling.judgment, requests),
+            "selection": self.selection,
+            "authority": {"judge": outcome.judge, "reason": outcome.authority},
+            **{child: self.entries.get(child) for child in wrapper.children},
+            "comparison": {
+                "available": outcome.disagree_on("valid") is not None,
+                "valid_disagreement": outcome.disagree_on("valid"),
+                "scores_disagreement": outcome.disagree_on("scores"),
+            },
+            # A resume repeats calls and never a whole child, so earlier tries show in each call's attempts.
+            "recovery": [],
+            "recovery_elapsed_seconds": 0,
+            "execution": {
+                "version": PARALLEL,
+                "reused": [],
+                "wall_elapsed_seconds": elapsed,
+                "elapsed_seconds": elapsed,
+            },
+            "provenance": {
+                "protocol": ESCALATION_PROTOCOL,
+                "committee_sha256": digest(frozen(wrapper)),
+                **{total: sum(one[total] for one in spent) for total in _TOTALS},
+                "elapsed_seconds": elapsed,
+            },
+        }
+
+
+def record_in(entry: Json) -> Json:
+    """A child's calls and totals, whether it completed or failed."""
+    return dict(entry["review"] if entry["status"] == "completed" else entry["failure"]["state"])
+
+
+def _allowance(chain: Chain, phase: str) -> Allowance:
+    """What the first round left of the challenge's totals. An edited submission or config starts anew."""
+    limits, spent = chain.rulebook.config.limits, chain.review["provenance"] if chain.review else {}
+    codes = ("review_budget_exhausted", "provider_time_budget")
+    if chain.rulebook.has_committee:
+        codes = ("committee_review_budget_exhausted",) * 2
+    return Allowance(
+        f"{phase}@{digest([chain.rulebook.digest, chain.submission.digest])[:8]}/",
+        limits.total_provider_requests - spent.get("attempts", 0),
+        (limits.total_review_tokens or float("inf")) - spent.get("allotted_completion_tokens", 0),
+        min(_LONGEST_ROUND_SECONDS, round(limits.total_review_seconds - spent.get("elapsed_seconds", 0), 6)),
+        limits.max_concurrent_calls,
+        *codes,
+    )

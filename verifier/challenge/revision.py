@@ -1,0 +1,34 @@
+"""Which code is installed. All phases of one evaluation must see the same."""
+
+import hashlib
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from committee.calls.shapes import Json
+from committee.calls.text import digest
+
+INSTALLED_AT = Path(__file__).parents[2]
+_DISTRIBUTION = "committee-verifier"
+_SUFFIXES = (".py", ".md", ".json", ".sql")
+
+
+@cache
+def implementation() -> Json:
+    files = {
+        path.relative_to(INSTALLED_AT).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for package in ("committee", "sandbox", "verifier")
+        for path in (INSTALLED_AT / package).rglob("*")
+        if path.suffix in _SUFFIXES
+    }
+    try:
+        version = metadata.version(_DISTRIBUTION)
+    except metadata.PackageNotFoundError:
+        version = "unknown"
+    return {
+        "package": _DISTRIBUTION,
+        "version": version,
+        "content_sha256": digest(files),
+        "scope": "The verifier's own code, prompts and personas, without Python or dependencies.",
+        "files": files,
+    }

@@ -1,0 +1,104 @@
+"""The way to the runner. Nothing here imports `sandbox`, whose name a user's own module may have."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import anyio
+from anyio.abc import ByteReceiveStream, Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from committee.calls.errors import CallFailed, RunStopped
+from committee.calls.shapes import Json
+from committee.calls.text import shortened
+from verifier.challenge.revision import INSTALLED_AT
+
+# All that a spawned runner inherits: what Python needs to start, and what finds the engine.
+_INHERITED = (
+    *("PATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE"),
+    *(
+        "DOCKER_HOST",
+        "DOCKER_CONTEXT",
+        "DOCKER_CONFIG",
+        "DOCKER_CERT_PATH",
+        "DOCKER_TLS_VERIFY",
+        "XDG_RUNTIME_DIR",
+    ),
+)
+_BOOTSTRAP = (
+    "import sys; sys.path.insert(0, sys.argv[1]); import sandbox; del sys.path[0]; "
+    "from sandbox.runner import serve_parent; serve_parent(sys.argv[2])"
+)
+_MOST_REPLY_BYTES = 2**20
+_LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have about 100 bytes
+# These can befall one run. Any other would befall the next one too.
+_OF_ONE_RUN = ("docker_start_failed", "docker_execution_failed")
+_BROKEN = (OSError, ValueError, anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound)
+
+
+class RunnerClient:
+    """Uses the runner at `socket`, or else spawns one when the first job comes."""
+
+    def __init__(
+        self, socket: str | os.PathLike[str] | None = None, environ: Mapping[str, str] = os.environ
+    ) -> None:
+        self._socket = Path(socket) if socket else None
+        self._environ = {name: environ[name] for name in _INHERITED if name in environ}
+        self._process: Process | None = None
+        self._greeting: Json | None = {} if socket else None
+        self._starting = anyio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """A spawned runner ends when its stdin does, once its containers are gone."""
+        if self._process and self._process.stdin and self._socket:
+            with anyio.CancelScope(shield=True):
+                await self._process.stdin.aclose()
+                await self._process.wait()
+                await self._process.aclose()
+            shutil.rmtree(self._socket.parent, ignore_errors=True)
+
+    async def execute(self, request: Json) -> Json:
+        """Cancelling this closes the connection, which cancels the job."""
+        try:
+            if not (reply := await self._started()):
+                async with await anyio.connect_unix(self._socket or "") as stream:
+                    await stream.send(json.dumps(request).encode() + b"\n")
+                    reply = await _line(stream)
+        except _BROKEN as error:
+            advice = "Run again; with --runner, check that `llm-verifier runner` is up."
+            message = f"The runner at {self._socket} does not answer ({shortened(str(error))}). {advice}"
+            raise RunStopped("runner_unavailable", message) from None
+        if failure := reply.get("error"):
+            raise (CallFailed if failure["code"] in _OF_ONE_RUN else RunStopped)(
+                failure["code"], failure["message"]
+            )
+        return reply
+
+    async def _started(self) -> Json:
+        """The runner's first line, which is empty if it is up."""
+        async with self._starting:
+            if self._greeting is None:
+                self._process = self._process or await self._spawn()
+                assert self._process.stdout
+                self._greeting = await _line(self._process.stdout)
+            return self._greeting
+
+    async def _spawn(self) -> Process:
+        parent = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER else "/tmp"
+        self._socket = Path(tempfile.mkdtemp(prefix="llmv-runner-", dir=parent), "socket")
+        command = [sys.executable, "-P", "-c", _BOOTSTRAP, str(INSTALLED_AT), str(self._socket)]
+        with anyio.CancelScope(shield=True):
+            # In its own session, so that Ctrl-C reaches only us, and we decide when it ends.
+            return await anyio.open_process(command, stderr=None, env=self._environ, start_new_session=True)
+
+
+async def _line(stream: ByteReceiveStream) -> Json:
+    return dict(json.loads(await BufferedByteReceiveStream(stream).receive_until(b"\n", _MOST_REPLY_BYTES)))

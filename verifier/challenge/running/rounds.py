@@ -1,0 +1,32 @@
+"""A round of runs: they overlap, and come back in plan order."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from committee.calls.call import Run
+from committee.calls.errors import InputError
+from committee.calls.shapes import Json
+from committee.scheduling.branches import all_branches
+from verifier.challenge.chain import Chain
+from verifier.challenge.running.evidence import job_for, plan_of, report
+
+# Takes a job to the runner, and gives its answer.
+Execute = Callable[[Json], Awaitable[Json]]
+
+
+async def run_round(chain: Chain, execute: Execute, run: Run | None = None) -> Chain:
+    """A `run` remembers each answer by itself, because a program may never print the same again."""
+    check_round_is_due(chain)
+    jobs = [job_for(chain, request) for request in plan_of(chain)]
+    if run:
+        stage = "followup" if chain.review else "initial"
+        fetches = {f"run:{stage}:{index}": job for index, job in enumerate(jobs)}
+        answers = await run.all(run.once(name, job, partial(execute, job)) for name, job in fetches.items())
+    else:
+        answers = await all_branches(map(execute, jobs))
+    return chain.extended(report(chain, answers, round(sum(answer["seconds"] for answer in answers), 6)))
+
+
+def check_round_is_due(chain: Chain) -> None:
+    if chain.review and not chain.wants_followup:
+        raise InputError("followup_not_requested", "The first review gave a judgment. Go on to `finalize`.")

@@ -1,0 +1,138 @@
+"""A submission as a row of a batch: all phases in one protocol, so that any of them resumes."""
+
+import json
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from committee.calls.call import Block, Record, Run
+from committee.calls.errors import CallFailed, InputError
+from committee.calls.model import Model
+from committee.calls.shapes import Json
+from committee.calls.text import canonical_json, digest, encodable, text_digest
+from verifier.challenge.chain import Chain, begin, new_stamp
+from verifier.challenge.dialect.manifest import MANIFEST
+from verifier.challenge.dialect.rulebook import Rulebook
+from verifier.challenge.dialect.submission import make_submission
+from verifier.challenge.dialect.tree import Tree
+from verifier.challenge.dossier import dossier_of, score_file
+from verifier.challenge.reviewing.sitting import Sitting, selection_for
+from verifier.challenge.revision import implementation
+from verifier.challenge.running.evidence import as_if_printed
+from verifier.challenge.running.rounds import Execute, run_round
+from verifier.tasks.task import Fields
+from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
+
+
+class SubmissionRow(Record):
+    folder: str
+    snapshot: str  # JSON: its files, or why they could not be taken
+
+
+class Scored(Record):
+    """The score file's fields, of which the evaluation may leave some out, and the dossier's path in the run."""
+
+    valid: bool | None = None
+    reason: str | None = None
+    scores: list[int | float] | None = None
+    dossier: str
+
+    @model_serializer(mode="wrap")
+    def _as_given(self, dump: SerializerFunctionWrapHandler) -> Json:
+        return {name: value for name, value in dump(self).items() if name in self.model_fields_set}
+
+
+async def print_nothing(_: Json) -> Json:
+    """Stands in for the runner in a dry run."""
+    return as_if_printed({})
+
+
+class ChallengeTask:
+    name = "challenge"
+    row_model = SubmissionRow
+
+    def __init__(self, rulebook: Rulebook, execute: Execute = print_nothing, salt: str | None = None) -> None:
+        self._rulebook, self._execute, self._salt = rulebook, execute, salt
+        judging = rulebook.judging
+        self.setup = Block(
+            canonical_json(
+                {"task": self.name, "effective": rulebook.effective, "committee": judging.model_dump()}
+            )
+        )
+        phases = ("initial", "final") if rulebook.config.limits.max_followups else ("initial",)
+        self.calls = {f"{phase}/{name}": member.judge for phase in phases for name, member in judging.calls()}
+
+    @classmethod
+    def from_setup(cls, setup: Block) -> "ChallengeTask":
+        stored = json.loads(setup.text)
+        return cls(Rulebook.as_stored(stored["effective"], stored["committee"]))
+
+    def records(self, folder: Path) -> Iterator[dict[str, Any]]:
+        """One for each folder in `folder`. A submission that cannot be taken fails alone, later."""
+        if not folder.is_dir() or (folder / MANIFEST).exists():
+            raise InputError(
+                "not_submissions", f"{folder} must be a folder that holds one folder for each submission."
+            )
+        for path in sorted(folder.iterdir()):
+            if not path.name.startswith(".") and (path.is_dir() or path.is_symlink()):
+                try:
+                    snapshot = {"files": Tree(folder).snapshot(path.name, self._rulebook.config.limits)}
+                except InputError as error:
+                    snapshot = {"refusal": {"code": error.code, "message": error.message}}
+                yield {
+                    "id": encodable(path.name),
+                    "folder": encodable(path.name),
+                    "snapshot": canonical_json(snapshot),
+                }
+
+    async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Scored:
+        chain = await self._intake(run, json.loads(fields["snapshot"]))
+        salt = self._salt and text_digest(self._salt)
+        selection = await run.once(
+            "selection", [chain.bindings, salt], _later(selection_for, chain, self._salt)
+        )
+        warm = [name for name in models if models[name].pays_to_cache]
+        while not chain.review or chain.wants_followup:
+            chain = await run_round(chain, self._execute, run)
+            chain = await Sitting(chain, selection, live=True, warm=warm).hold(run)
+        await run.once(
+            "dossier", chain.phases[-1]["sha256"], _later(lambda: dossier_of(chain, time.time_ns()))
+        )
+        return Scored(**score_file(chain), dossier=f"{_directory(fields)}/dossier.json")
+
+    async def _intake(self, run: Run, snapshot: Json) -> Chain:
+        if "refusal" in snapshot:
+            raise CallFailed(**snapshot["refusal"])
+        try:
+            submission = make_submission(self._rulebook, snapshot["files"])
+            inputs = [self._rulebook.digest, submission.digest, implementation()["content_sha256"]]
+            return begin(self._rulebook, submission, await run.once("intake", inputs, _later(new_stamp)))
+        except InputError as error:
+            raise CallFailed(error.code, error.message) from None
+
+    def attachments(self, fields: Fields, fact: Callable[[str], str | None]) -> Mapping[str, str | None]:
+        dossier = fact("dossier")
+        score = dossier and canonical_json(json.loads(dossier)["data"]["yukon_projection"])
+        return {f"{_directory(fields)}/dossier.json": dossier, f"{_directory(fields)}/score.json": score}
+
+    def read_label(self, value: object) -> bool:
+        return read_verdict_label(value)
+
+    def summary(self) -> VerdictSummary:
+        return VerdictSummary(alike_by="folder")
+
+
+def _later(make: Callable[..., Any], *arguments: object) -> Callable[[], Awaitable[Any]]:
+    async def fetch() -> Any:
+        return make(*arguments)
+
+    return fetch
+
+
+def _directory(fields: Fields) -> str:
+    name = quote(fields["folder"], safe="")
+    return f"dossiers/{name if len(name) <= 200 else digest(name)}"

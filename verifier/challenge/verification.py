@@ -1,0 +1,120 @@
+"""Reading artifacts back. All that can be derived is derived again, so a rehashed edit gets nowhere."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from committee.calls.errors import InputError
+from committee.calls.shapes import Json
+from committee.calls.text import digest
+from verifier.challenge.artifacts import check_child, check_envelope, mismatch, refusing_malformed
+from verifier.challenge.chain import STAGES, Chain, begin
+from verifier.challenge.dialect.loading import CONFIG
+from verifier.challenge.dialect.records import check_records
+from verifier.challenge.dialect.rulebook import Rulebook, make_rulebook
+from verifier.challenge.dialect.strict_json import same
+from verifier.challenge.dialect.submission import make_submission
+from verifier.challenge.reviewing.replay import replay
+from verifier.challenge.revision import implementation
+from verifier.challenge.running.evidence import STOPS, plan_of, report
+from verifier.challenge.running.rounds import check_round_is_due
+
+_SOURCE = "experiment_source_binding"
+_RUN_CODES = {
+    **dict.fromkeys(("id", "request"), "experiment_plan_binding"),
+    **dict.fromkeys(("source", "source_sha256", "provenance"), _SOURCE),
+    "execution": "evidence_protocol_binding",
+    "check_validation": "checker_output_binding",
+}
+
+
+async def verified(envelopes: Sequence[Any], expected_intake: str | None, salt: str | None) -> Chain:
+    """`envelopes` are an evaluation's phases in order, as far as it has come."""
+    chain = _intake(check_envelope(envelopes[0], "intake"), expected_intake)
+    for stage, envelope in zip(STAGES[1:], envelopes[1:], strict=False):
+        check_child(chain, envelope, stage)
+        chain = await replay(chain, envelope, salt) if stage.endswith("review") else _runs(chain, envelope)
+    return chain
+
+
+def _intake(envelope: Json, expected: str | None) -> Chain:
+    if expected and envelope["sha256"] != expected:
+        raise InputError(
+            "unexpected_intake", "This is not the intake that was expected. Check the file and the hash."
+        )
+    with refusing_malformed("intake_binding", "intake"):
+        data, bindings = envelope["data"], envelope["bindings"]
+        if bindings["verifier"] != implementation()["content_sha256"]:
+            message = (
+                "The intake was made by other verifier code. Install that revision, or run intake again."
+            )
+            raise InputError("verifier_revision_mismatch", message)
+        check_records(data["files"], submitted=True)
+        rulebook = _rulebook(data["effective"])
+        stamp = {
+            "evaluation_id": re.findall("^[0-9a-f]{32}", bindings["evaluation_id"])[0],
+            "created_at_ns": int(data["created_at_ns"]),
+            "context": dict(data["context"]),
+            "implementation": implementation() | {"version": str(data["implementation"]["version"])},
+        }
+        chain = begin(
+            rulebook, make_submission(rulebook, data["files"]), stamp, simulated=envelope["simulation"]
+        )
+        (rebuilt,) = chain.phases
+        _compare(
+            rebuilt["data"],
+            data,
+            {"manifest": "manifest_binding", "preprocessing": "preprocessing_binding"},
+            "intake",
+        )
+    if not same(rebuilt, envelope):
+        raise mismatch("intake_binding", "intake")
+    return chain
+
+
+def _rulebook(effective: Json) -> Rulebook:
+    records = effective["checker_files"] | effective.get("judging", {}).get("files", {})
+    check_records(records, submitted=False)
+
+    def read(path: str, _: int) -> Json:
+        if path not in records:
+            raise mismatch(
+                "judge_configuration_binding" if "judging" in effective else "intake_binding", "intake"
+            )
+        return dict(records[path])
+
+    rulebook = make_rulebook(effective["config"], CONFIG, effective["rules"], effective["evaluation"], read)
+    _compare(rulebook.effective, effective, {"judging": "judge_configuration_binding"}, "intake")
+    return rulebook
+
+
+def _runs(chain: Chain, envelope: Json) -> Chain:
+    check_round_is_due(chain)
+    data, stage = envelope["data"], envelope["stage"]
+    with refusing_malformed("experiment_plan_binding", stage):
+        if len(data["runs"]) != len(plan_of(chain)):
+            raise mismatch("experiment_plan_binding", stage)
+    with refusing_malformed("evidence_protocol_binding", stage):
+        rebuilt = report(
+            chain, [_answer(run["execution"]) for run in data["runs"]], data.get("elapsed_seconds")
+        )
+    for ours, theirs in zip(rebuilt["runs"], data["runs"], strict=True):
+        _compare(ours, theirs, _RUN_CODES | dict.fromkeys(theirs.keys() - _RUN_CODES.keys(), _SOURCE), stage)
+    elapsed = rebuilt["elapsed_seconds"]
+    in_time = type(elapsed) in (int, float) and 0 <= elapsed <= rebuilt["allotted_seconds"]
+    if not in_time or digest(rebuilt) != digest(data):
+        raise mismatch("experiment_budget_binding", stage)
+    return chain.extended(data, simulated=envelope["simulation"])
+
+
+def _answer(execution: Json) -> Json:
+    """What the runner must have said."""
+    stopped = execution["status"] if execution["status"] in STOPS else None
+    streams = {name: execution[name]["base64"] for name in ("stdout", "stderr")}
+    return {"stopped": stopped, "exit_code": int(execution["exit_code"]), **streams}
+
+
+def _compare(ours: Json, theirs: Json, codes: Mapping[str, str], stage: str) -> None:
+    for key, code in codes.items():
+        if (key in ours) != (key in theirs) or not same(ours.get(key), theirs.get(key)):
+            raise mismatch(code, stage)

@@ -1,0 +1,57 @@
+"""The options that several commands share, and how their values are read."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from committee.calls.errors import InputError
+
+
+def option(panel: str, text: str, metavar: str | None = None, *names: str) -> object:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+BaseUrl = Annotated[str | None, option("Judges", "The provider's address, or set LLMV_BASE_URL.", "URL")]
+Endpoints = Annotated[list[str] | None, option("Judges", "Add a provider, or set one's address.", "NAME=URL")]
+ContextTokens = Annotated[int | None, option("Calls", "The window, if the server does not say.", "N")]
+Cap = Annotated[int | None, option("Limits", "Calls in flight at once (32).", "N")]
+MaxCost = Annotated[float | None, option("Limits", "A ceiling on all that is spent, over resumes.", "USD")]
+MaxCalls = Annotated[int | None, option("Limits", "A ceiling on all calls, over resumes.", "N")]
+Prices = Annotated[list[str] | None, option("Limits", "USD per million tokens.", "MODEL=IN,OUT")]
+Config = Annotated[str | None, option("Challenge", "The config, from the root (verifier.json).", "PATH")]
+Evaluation = Annotated[
+    str | None, option("Challenge", "Policies and fields, or set YUKON_EVALUATION.", "JSON")
+]
+Runner = Annotated[Path | None, option("Challenge", "The socket of a runner that is up already.", "PATH")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The library's options from the command's: those that were given, with lists of pairs as mappings."""
+    if endpoints := options.pop("endpoint", None):
+        options["endpoints"] = pairs("--endpoint NAME=URL", endpoints)
+    if prices := options.pop("price", None):
+        written = pairs("--price MODEL=IN,OUT", prices)
+        options["prices"] = {name: _rates(name, rates) for name, rates in written.items()}
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def pairs(form: str, values: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for value in values or ():
+        name, equals, rest = (part.strip() for part in value.partition("="))
+        if not name or not equals or name in pairs:
+            raise InputError("invalid_option", f"Write {form}, once for each name.")
+        pairs[name] = rest
+    return pairs
+
+
+def _rates(model: str, text: str) -> tuple[float, float]:
+    try:
+        input_rate, output_rate = map(float, text.split(","))
+    except ValueError:
+        message = (
+            f"--price {model}={text}: give two numbers in USD per million tokens, as in {model}=1.25,10."
+        )
+        raise InputError("invalid_option", message) from None
+    return input_rate, output_rate
