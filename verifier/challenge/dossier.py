@@ -53,7 +53,7 @@ def dossier_of(chain: Chain, finalized_at_ns: int) -> Json:
 def accepted_results(chain: Chain, dossier: Json) -> Json:
     """What a later submission may build on."""
     intake, data = chain.phases[0], dossier["data"]
-    bundle = {
+    bundle: Json = {
         "version": 1,
         "policy_id": chain.rulebook.config.acceptance_policy,
         "simulation": False,

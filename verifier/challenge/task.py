@@ -34,7 +34,7 @@ class SubmissionRow(Record):
 
 
 class Scored(Record):
-    """The score file's fields, of which the evaluation may leave some out, and the dossier's path in the run."""
+    """The fields that the score file has, and the dossier's path in the run directory."""
 
     valid: bool | None = None
     reason: str | None = None
@@ -80,7 +80,7 @@ class ChallengeTask:
         for path in sorted(folder.iterdir()):
             if not path.name.startswith(".") and (path.is_dir() or path.is_symlink()):
                 try:
-                    snapshot = {"files": Tree(folder).snapshot(path.name, self._rulebook.config.limits)}
+                    snapshot: Json = {"files": Tree(folder).snapshot(path.name, self._rulebook.config.limits)}
                 except InputError as error:
                     snapshot = {"refusal": {"code": error.code, "message": error.message}}
                 yield {

@@ -58,7 +58,7 @@ def resolve(config: Json, read: Read) -> tuple[Judging, Json | None]:
     members, limits = [member for _, member in judging.calls()], config["limits"]
     tokens = sum(member.provider["max_completion_tokens"] for member in members)
     if len(members) > limits["total_provider_requests"] or tokens > limits["total_review_tokens"]:
-        advice = f"Raise total_provider_requests to {len(members)} and total_review_tokens to {tokens:,}, at least."
+        advice = f"Allow at least {len(members)} total_provider_requests and {tokens:,} total_review_tokens."
         raise Broken("committee_minimum_budget", advice, "limits")
     return judging, {"committee": frozen(judging), "files": files.records}
 

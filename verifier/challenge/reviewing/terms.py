@@ -128,7 +128,7 @@ class ChallengeTerms:
             raise Broken(code, "Copy it exactly from the terms.", _ACKNOWLEDGMENT)
 
     def _check_scores(self, given: _Judgment) -> None:
-        """Only what a judge can put right. Asking again about the rest would press it to change its verdict."""
+        """Only what a judge can put right: asking again about the rest would press it to reject."""
         scores, count = given.scores, len(self._config.objectives)
         if scores is None:
             if given.valid and self.judge_gives_scores and not self._config.allow_unscored:

@@ -97,7 +97,10 @@ class RunnerClient:
         command = [sys.executable, "-P", "-c", _BOOTSTRAP, str(INSTALLED_AT), str(self._socket)]
         with anyio.CancelScope(shield=True):
             # In its own session, so that Ctrl-C reaches only us, and we decide when it ends.
-            return await anyio.open_process(command, stderr=None, env=self._environ, start_new_session=True)
+            process = await anyio.open_process(
+                command, stderr=None, env=self._environ, start_new_session=True
+            )
+        return process
 
 
 async def _line(stream: ByteReceiveStream) -> Json:
