@@ -1,11 +1,17 @@
 import os
+import subprocess
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from committee.providers.quirks import PROVIDERS
 from committee.scheduling import retries
+from tests.support.challenges import Challenge
 from tests.support.command import Command
+from tests.support.engines import containers, docker
+from tests.support.schema_judge import accept
+from verifier.challenge.dialect.config import DEFAULT_IMAGE
 from tests.support.fake_server import FakeServer
 
 settings.register_profile(
@@ -19,7 +25,11 @@ def no_host_settings(monkeypatch):
     """No test may find a real key or address in the developer's environment."""
     usual = {name for quirks in PROVIDERS.values() for name in (quirks.url_variable, *quirks.key_variables)}
     for name in list(os.environ):
-        if name in usual or (name.startswith("LLMV_") and name != "LLMV_CACHE_DIR"):
+        if (
+            name in usual
+            or (name.startswith(("LLMV_", "YUKON_", "GITHUB_OUTPUT")) and name != "LLMV_CACHE_DIR")
+            or name.endswith("_API_KEY")
+        ):
             monkeypatch.delenv(name)
 
 
@@ -36,3 +46,35 @@ def cli(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with Command(server, tmp_path) as command:
         yield command
+
+
+@pytest.fixture
+def challenge(cli, server):
+    """Copies an example challenge, with edits."""
+    server.respond = accept
+    return partial(Challenge, cli)
+
+
+@pytest.fixture(scope="session")
+def _image():
+    name = os.environ.get("TEST_RUNTIME_IMAGE", DEFAULT_IMAGE)
+    try:
+        docker("image", "inspect", name)
+    except (OSError, subprocess.CalledProcessError):
+        reason = f"needs a Docker engine that has {name}; see docs/architecture.md"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return name
+
+
+@pytest.fixture
+def image(_image):
+    """An image on a real engine. The test must leave no container behind."""
+    before = containers()
+    yield _image
+    assert set(containers()) <= set(before)
+
+
+@pytest.fixture
+def runtime(image):
+    """The edit that makes a challenge use that image."""
+    return {"config.runtime": {"image": image, "platform": "linux/amd64"}}

@@ -22,7 +22,7 @@ def run(*command, cwd):
 def repository(tmp_path):
     """The working tree as a repository of its own, so that uncommitted changes are tested too."""
     copy = tmp_path / "repository"
-    for package in ("committee", "verifier"):
+    for package in ("committee", "sandbox", "verifier"):
         shutil.copytree(ROOT / package, copy / package)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, copy)
@@ -63,5 +63,19 @@ with verifier.SyncVerifier("compatible:judge", base_url={server.url!r}) as v:
 
     assert "3 of 3 ok" in run(programs / "llm-verifier", *cli.arguments(proofs(3)), cwd=project)
     assert run(programs / "python", "agent.py", cwd=project) == "False the project True\n"
+    # The runner must find our `sandbox`, and so get as far as looking for an engine.
+    cli.write(
+        "organizer.py",
+        f"""
+import asyncio, os, sandbox, verifier
+os.environ.update(DOCKER_HOST="unix:///nonexistent", PYTHONPATH=os.getcwd())
+asyncio.run(verifier.phases.intake({str(ROOT / "examples/challenges/checker")!r}, out="intake.json"))
+try:
+    asyncio.run(verifier.phases.experiments("intake.json", out="initial.json"))
+except verifier.VerifierError as error:
+    print(error.code)
+""",
+    )
+    assert run(programs / "python", "organizer.py", cwd=project) == "docker_unavailable\n"
     without_extra = [programs / "llm-verifier", "batch", "rows.jsonl", "--out", "x", "--model", "local:a/b"]
     assert 'pip install ".[local]"' in subprocess.run(without_extra, capture_output=True, text=True).stderr

@@ -40,7 +40,7 @@ class Definitions:
         for kind, known in (("personas", self.personas), ("profiles", self.profiles)):
             for index, entry in enumerate(getattr(catalog, kind)):
                 if not entry.id.startswith(prefix):
-                    raise Broken("judge_reference", f"Start this id with {prefix}", kind, index, "id")
+                    raise Broken("judge_reference", f"Start this id with {prefix!r}.", kind, index, "id")
                 if entry.id in known:
                     advice = "Another catalog defines this id too. Rename one."
                     raise Broken("duplicate_judge_definition", advice, kind, index, "id")

@@ -118,12 +118,15 @@ class Command(contextlib.AbstractContextManager):
 
     def start(self, rows, *options, out="run", prefix=(), **streams):
         """In a process of its own, to be signalled or killed."""
+        return self.spawn(*self.arguments(rows, *options, out=out), prefix=prefix, **streams)
+
+    def spawn(self, *arguments, prefix=(), **streams):
         streams = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         } | streams
-        command = [*prefix, sys.executable, "-m", "verifier", *self.arguments(rows, *options, out=out)]
+        command = [*prefix, sys.executable, "-m", "verifier", *arguments]
         self._processes.append(subprocess.Popen(command, text=True, **streams))
         return self._processes[-1]
 

@@ -52,14 +52,9 @@ def judge(cli, llama_cpp, monkeypatch):
 @WIRES
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 def test_a_review_comes_back_valid_with_its_usage(cli, judge, provider, streamed):
-    profile = {
-        "profile": "builtin:single-v1",
-        "overrides": {"reviewer": {"provider": {"background": streamed}}},
-    }
+    effort = ("--reasoning-effort", "high") * streamed  # a call that may take long is streamed
 
-    ran = judge(
-        provider, proofs(2), "--profile", cli.write("profile.json", profile), "--max-concurrent-calls", 1
-    )
+    ran = judge(provider, proofs(2), *effort, "--max-concurrent-calls", 1)
 
     assert (ran.code, ran.statuses) == (0, ["ok", "ok"]), ran.out
     for row in ran.rows:
