@@ -10,9 +10,9 @@ from committee.scheduling import retries
 from tests.support.challenges import Challenge
 from tests.support.command import Command
 from tests.support.engines import containers, docker
+from tests.support.fake_server import FakeServer
 from tests.support.schema_judge import accept
 from verifier.challenge.dialect.config import DEFAULT_IMAGE
-from tests.support.fake_server import FakeServer
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

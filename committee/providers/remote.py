@@ -25,6 +25,10 @@ from committee.providers.wire.events import parse_events
 _WIRES: Mapping[str, Wire] = {"chat": chat, "responses": responses, "messages": messages}
 _MOST_BYTES = 4 * 2**20
 _MOST_STREAMED_BYTES = 64 * 2**20  # every token comes in an envelope of its own
+_BACKGROUND_CODES = {
+    "provider_response_invalid_envelope": "provider_background_invalid_output",
+    "provider_refusal": "provider_background_invalid_message",
+}
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -113,8 +117,8 @@ class Remote:
         body = json.dumps({**responses.encode(sending), "background": True}).encode()
         response = await Background(exchange, partial(self._refusal, request), bookmark).collect(body)
         result = response if isinstance(response, Fault) else self._read(response, request, responses)
-        if isinstance(result, Fault) and result.code == "provider_response_invalid_envelope":
-            return replace(result, code="provider_background_invalid_output")
+        if isinstance(result, Fault) and result.code in _BACKGROUND_CODES:
+            return replace(result, code=_BACKGROUND_CODES[result.code])
         return result
 
     def _refusal(self, request: Request, response: Response) -> Fault:

@@ -53,7 +53,7 @@ class Attempts:
         self.used += 1
         if self.used >= self.allowed:
             tries = f" (after {self.used} attempts)" if self.used > 1 else ""
-            raise CallFailed(code, f"{self.name}: {message}{tries}")
+            raise CallFailed(code, f"{self.name}{tries}: {message}")
 
     def pause_after(self, fault: Fault, health: Health, now: float) -> float:
         """The seconds to wait before the next attempt. Raises when there is to be none."""

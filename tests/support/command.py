@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+from committee.calls.errors import InputError
+from committee.journal.reader import read_journal
 from verifier.cli.main import main
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +37,13 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.002)
+
+
+def answers_in(directory):
+    """How many valid replies a journal has committed, also while its run is going."""
+    with contextlib.suppress(InputError), read_journal(Path(directory)) as journal:
+        return journal.db.execute("SELECT count(*) FROM attempts WHERE ending = 'answered'").fetchone()[0]
+    return 0
 
 
 def _no_constant(name):

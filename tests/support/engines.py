@@ -1,4 +1,4 @@
-"""Docker for the tests: the real engine, and a fake one for faults that a real one will not have on demand."""
+"""Docker for the tests: the real engine, and a fake one for faults."""
 
 import asyncio
 import json

@@ -100,6 +100,7 @@ class FakeServer:
     def __init__(self, *, keep_requests=True):
         self.respond = by_the_script
         self.pages = {}
+        self.respond_to_other = self._page  # from a method and a path, for what is not a call, to `Raw`
         self.requests = []
         self.keep_requests = keep_requests
         self.in_flight = self.peak = 0
@@ -135,10 +136,8 @@ class FakeServer:
         await asyncio.gather(*others, return_exceptions=True)
 
     async def _handle(self, request):
-        if request.method == "GET":
-            return web.json_response(
-                self.pages.get(request.path), status=200 if request.path in self.pages else 404
-            )
+        if request.method != "POST" or request.path.rpartition("/")[2] not in fake_wires.BY_PATH:
+            return self._raw(self.respond_to_other(request.method, request.path))
         try:
             body = json.loads(await request.content.read())
         except (ConnectionError, ValueError):  # the client was killed while it wrote
@@ -158,10 +157,14 @@ class FakeServer:
         if reply is HANG_UP:
             request.transport.abort()
             return web.Response()
-        if isinstance(reply, Raw):
-            text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
-            return web.Response(status=reply.status, text=text, headers=reply.headers)
-        return self._answer(wire, asked, reply)
+        return self._raw(reply) if isinstance(reply, Raw) else self._answer(wire, asked, reply)
+
+    def _page(self, method, path):
+        return Raw(200 if path in self.pages else 404, self.pages.get(path))
+
+    def _raw(self, reply):
+        text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
+        return web.Response(status=reply.status, text=text, headers=reply.headers)
 
     def _answer(self, wire, asked, answer):
         text = answer.content if isinstance(answer.content, str | None) else json.dumps(answer.content)
@@ -172,7 +175,9 @@ class FakeServer:
         self.billed_output += written
         usage = wire.usage(read, written, answer.cached_tokens) if answer.usage else None
         if not asked.body.get("stream"):
-            return web.json_response(wire.whole(text, answer.finish, usage))
+            return web.json_response(
+                wire.whole(text, answer.finish, usage) | {"id": "reply-1", "model": "judge-2"}
+            )
         events = wire.events(text or "", answer.finish, usage)
         lines = [f"data: {json.dumps(event, ensure_ascii=False)}\r\n\r\n" for event in events]
         lines = lines[: len(lines) // 2] if answer.cut_stream else lines + wire.ending

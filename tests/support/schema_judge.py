@@ -25,6 +25,26 @@ def simplest(node):
     return {"string": "So.", "boolean": True, "null": None}.get(node["type"], node.get("minimum", 1))
 
 
+def fitting(node, draw):
+    """A random value that fits, with lengths at their bounds."""
+    if "anyOf" in node:
+        return fitting(draw.choice(node["anyOf"]), draw)
+    if "enum" in node:
+        return draw.choice(node["enum"])
+    if "properties" in node:
+        return {name: fitting(child, draw) for name, child in node["properties"].items()}
+    if "items" in node:
+        return [
+            fitting(node["items"], draw)
+            for _ in range(draw.choice([node.get("minItems", 0), 1, node["maxItems"]]))
+        ]
+    if node["type"] == "boolean":
+        return draw.random() < 0.5
+    if node["type"] in ("integer", "null"):
+        return draw.randint(node["minimum"], node["maximum"]) if "minimum" in node else None
+    return "x" * draw.choice([node.get("minLength", 0), node["maxLength"]])
+
+
 def agreeable(asked):
     """Finds nothing, accepts, and cuts a source into a region a line as far as the schema lets it."""
     name, schema = schema_of(asked)

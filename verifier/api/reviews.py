@@ -84,5 +84,7 @@ async def _hold(
         engine = (await Session.open(judges, settings, limits, journal, stack)).engine
         sitting.warm = [name for name, model in engine.models.items() if model.pays_to_cache]
         caller = engine.scheduler.caller(own_lane=False)
-        run = LiveRun(engine, caller, sitting.chain.bindings["evaluation_id"], most_calls=len(judges))
+        # A stand-in's attempts must not use up the totals of the real review.
+        row_id = sitting.chain.bindings["evaluation_id"] + " (simulated)" * bool(stand_in)
+        run = LiveRun(engine, caller, row_id, most_calls=len(judges))
         return await run.execute(lambda: sitting.hold(run), inherited)

@@ -17,7 +17,6 @@ from verifier.challenge.dialect.submission import make_submission
 from verifier.challenge.reviewing.replay import replay
 from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import STOPS, plan_of, report
-from verifier.challenge.running.rounds import check_round_is_due
 
 _SOURCE = "experiment_source_binding"
 _RUN_CODES = {
@@ -33,6 +32,10 @@ async def verified(envelopes: Sequence[Any], expected_intake: str | None, salt: 
     chain = _intake(check_envelope(envelopes[0], "intake"), expected_intake)
     for stage, envelope in zip(STAGES[1:], envelopes[1:], strict=False):
         check_child(chain, envelope, stage)
+        if chain.review and not chain.wants_followup:
+            raise InputError(
+                "final_review_transition", "The first review gave a judgment. Go on to `finalize`."
+            )
         chain = await replay(chain, envelope, salt) if stage.endswith("review") else _runs(chain, envelope)
     return chain
 
@@ -89,7 +92,6 @@ def _rulebook(effective: Json) -> Rulebook:
 
 
 def _runs(chain: Chain, envelope: Json) -> Chain:
-    check_round_is_due(chain)
     data, stage = envelope["data"], envelope["stage"]
     with refusing_malformed("experiment_plan_binding", stage):
         if len(data["runs"]) != len(plan_of(chain)):

@@ -73,7 +73,12 @@ class CitedForm:
             try:
                 return check(convert(reply) if self.live else reply)
             except Broken as broken:
-                raise InvalidReply(self.terms.error_code(broken.code), broken.told) from None
+                # The keys that the checks miss are those of the stored shape, which a judge was not shown.
+                unshaped = self.live and broken.code == "object_fields" and not broken.path
+                rule = (
+                    "The reply must have exactly the keys that the task gives." if unshaped else broken.told
+                )
+                raise InvalidReply(self.terms.error_code(broken.code), rule) from None
 
         return read
 

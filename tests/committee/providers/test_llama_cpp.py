@@ -11,6 +11,7 @@ import xllamacpp
 from committee.providers.local.files import model_file
 from committee.providers.schemas import schema_to_send
 from committee.review.schemas import SOLE_REVIEW
+from tests.support.challenges import read
 from tests.support.command import SINGLE, TINY_MODEL, proofs
 
 KEY = "key-of-the-test-server"
@@ -110,3 +111,18 @@ def test_a_file_that_is_no_model_is_named(cli, content, said):
     ran = cli.batch(proofs(1), "--model", "local:model.gguf", model=None)
 
     assert (ran.code, said in ran.err) == (2, True)
+
+
+def test_a_challenges_committee_reaches_a_score_on_the_embedded_server(challenge):
+    provider = {"model": f"local:{TINY_MODEL}", "max_completion_tokens": 640, "timeout_seconds": 600}
+    made = challenge(
+        "scored-proof",
+        {"config.provider": provider, "config.judging": {"profile": "builtin:proof-committee-v1"}},
+    )
+
+    made.ready().through("review-initial", "finalize")
+
+    assert {review["provenance"]["endpoint"] for review in read("initial-review")["data"]["reviews"]} == {
+        "local"
+    }
+    assert read("score")["scores"] == ([1.75] if read("score")["valid"] else None)

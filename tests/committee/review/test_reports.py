@@ -14,6 +14,7 @@ from committee.review.case import Case
 from committee.review.form import Report
 from committee.review.protocol import Round
 from committee.review.verdict import verdict_of
+from tests.support.schema_judge import fitting
 
 BLOCKING = ("proof/1", "skeptic/2")
 EVERY_CALL = pytest.mark.parametrize(
@@ -27,21 +28,6 @@ EVERY_CALL = pytest.mark.parametrize(
     ],
     ids=["review", "single", "defense", "ruling", "unopposed"],
 )
-
-
-def fitting(node, draw):
-    """A random value that fits, with lengths at their bounds."""
-    if "anyOf" in node:
-        return fitting(draw.choice(node["anyOf"]), draw)
-    if "enum" in node:
-        return draw.choice(node["enum"])
-    if "properties" in node:
-        return {name: fitting(child, draw) for name, child in node["properties"].items()}
-    if "items" in node:
-        return [fitting(node["items"], draw) for _ in range(draw.choice([0, 1, node["maxItems"]]))]
-    if node["type"] == "boolean":
-        return draw.random() < 0.5
-    return "x" * draw.choice([node.get("minLength", 0), node["maxLength"]])
 
 
 @EVERY_CALL

@@ -295,7 +295,8 @@ def test_a_config_is_normalized_with_exactly_the_dialects_defaults(challenge):
     )
     authored = json.loads((made.root / "verifier.json").read_text())
 
-    effective = made.through("intake") and read("intake")["data"]["effective"]
+    made.through("intake")
+    effective = read("intake")["data"]["effective"]
 
     limits = {
         "max_files": 32, "max_file_bytes": 65536, "max_submission_bytes": 262144, "max_initial_runs": 3,
@@ -359,7 +360,8 @@ def test_a_selector_names_the_submission(challenge):
         {"config.submission_selector": {"path": "at", "directory": "entries"}, "/at": " entries/ten\r\n"},
     )
 
-    assert made.through("intake") and read("intake")["data"]["manifest"]["title"].startswith("Ten")
+    made.through("intake")
+    assert read("intake")["data"]["manifest"]["title"].startswith("Ten")
     assert code_of(made.preflight("--submission", "checkers")) == "submission_outside_directory"
 
 
@@ -373,7 +375,8 @@ def test_the_adapter_reduces_scores_adds_bounds_and_keeps_the_original(challenge
         {"config.manifest_preprocessor": "curvesmash-v1", CLAIM: claim, SCHEMA: schema, INPUTS: []},
     )
 
-    data = made.ready() and read("intake")["data"]
+    made.ready()
+    data = read("intake")["data"]
 
     properties = ["experiments", 0, "input_schema", "properties"]
     assert data["preprocessing"] == {

@@ -249,7 +249,8 @@ def test_only_passing_runs_on_the_declared_inputs_count(
 @pytest.mark.parametrize("valid", [True, False])
 def test_structured_claims_are_acknowledged_and_accepted_only_with_the_submission(challenge, valid):
     made = challenge("scored-proof", STRUCTURED | {"manifest.claims.0.structured": {"terms": 2}})
-    data = made.through("intake") and read("intake")["data"]
+    made.through("intake")
+    data = read("intake")["data"]
     record = {
         "claim": 0,
         "statement": data["manifest"]["claims"][0]["statement"],

@@ -18,8 +18,7 @@ _STAGE = "review_failure"
 
 
 def failure_file(sitting: Sitting, error: BaseException, *, simulated: bool) -> Json:
-    entries = [entry for minutes in sitting.minutes.values() for entry in minutes.entries]
-    seen = Diagnostics(entries, with_grants=sitting.chain.rulebook.has_committee)
+    seen = Diagnostics(sitting.asked, with_grants=sitting.chain.rulebook.has_committee)
     data = {
         "phase": sitting.phase,
         "error": in_dialect(error).code if isinstance(error, VerifierError) else "review_failed",

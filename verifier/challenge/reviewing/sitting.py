@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from committee.calls.allowance import Allowance
 from committee.calls.call import Run
-from committee.calls.errors import CallFailed, InputError, VerifierError
+from committee.calls.errors import CallFailed, VerifierError
 from committee.calls.shapes import Broken, Json
 from committee.calls.text import digest
 from committee.review.briefing import Briefing
@@ -18,7 +18,7 @@ from verifier.challenge.chain import Chain
 from verifier.challenge.dialect.judging import frozen
 from verifier.challenge.reviewing.case import case_of
 from verifier.challenge.reviewing.diagnostics import Diagnostics
-from verifier.challenge.reviewing.minutes import Minutes
+from verifier.challenge.reviewing.minutes import Entry, Minutes
 from verifier.challenge.reviewing.record import decision_of, proceedings, review_data
 from verifier.challenge.reviewing.terms import ChallengeTerms
 from verifier.challenge.scores import final_scores
@@ -52,16 +52,21 @@ class Sitting:
     audit_error: VerifierError | None = None  # of a record-only escalation, in this round
 
     def __post_init__(self) -> None:
-        if self.chain.review and not self.chain.wants_followup:
-            raise InputError(
-                "final_review_transition", "The first review gave a judgment. Go on to `finalize`."
-            )
         self._escalated = self.selection is not None
         self._terms = ChallengeTerms(self.chain, escalated=self._escalated)
         case = case_of(self.chain, self._terms, escalated=self._escalated)
         self._briefing = Briefing(case, CitedForm(case, self._terms, self.live))
         self.phase = "final" if self._terms.final else "initial"
         self.allowance = _allowance(self.chain, self.phase)
+
+    @property
+    def asked(self) -> list[Entry]:
+        return [
+            entry
+            for child in ("", "primary", "escalation")
+            if child in self.minutes
+            for entry in self.minutes[child].entries
+        ]
 
     async def hold(self, run: Run, failed: Mapping[str, Json] | None = None) -> Chain:
         """`failed` holds the records of children whose failure is being replayed."""
@@ -83,7 +88,7 @@ class Sitting:
                 {str(k): v for k, v in outcome.completed.items()},
                 self._escalation_data(judging, outcome),
             )
-        providers = {one.origin.provider for one in self.allowance.receipts if one.origin}
+        providers = {one.origin.provider for entry in self.asked for one in entry.receipts if one.origin}
         return self.chain.extended(data, rounds, simulated=not providers.isdisjoint(SUBSTITUTES))
 
     async def _deliberate(self, run: Run, child: str, team: Committee) -> Round:

@@ -100,7 +100,7 @@ class RunnerClient:
             process = await anyio.open_process(
                 command, stderr=None, env=self._environ, start_new_session=True
             )
-        return process
+        return process  # noqa: RET504 (to mypy, a cancel scope may swallow a return)
 
 
 async def _line(stream: ByteReceiveStream) -> Json:

@@ -16,7 +16,8 @@ Execute = Callable[[Json], Awaitable[Json]]
 
 async def run_round(chain: Chain, execute: Execute, run: Run | None = None) -> Chain:
     """A `run` remembers each answer by itself, because a program may never print the same again."""
-    check_round_is_due(chain)
+    if chain.review and not chain.wants_followup:
+        raise InputError("followup_not_requested", "The first review gave a judgment. Go on to `finalize`.")
     jobs = [job_for(chain, request) for request in plan_of(chain)]
     if run:
         stage = "followup" if chain.review else "initial"
@@ -25,8 +26,3 @@ async def run_round(chain: Chain, execute: Execute, run: Run | None = None) -> C
     else:
         answers = await all_branches(map(execute, jobs))
     return chain.extended(report(chain, answers, round(sum(answer["seconds"] for answer in answers), 6)))
-
-
-def check_round_is_due(chain: Chain) -> None:
-    if chain.review and not chain.wants_followup:
-        raise InputError("followup_not_requested", "The first review gave a judgment. Go on to `finalize`.")
