@@ -1,4 +1,4 @@
-"""Measure `batch` beside a bare aiohttp loop: `python -m tests.benchmarks [cpu] [makespan] [memory]`."""
+"""Measure against baselines: `python -m tests.benchmarks [cpu] [makespan] [memory] [containers]`."""
 
 import argparse
 import asyncio
@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import mean, median
 
+from tests.benchmarks import containers
 from tests.benchmarks.workload import CALLS_A_ROW, latency, write_rows
 from tests.support.fake_server import FakeServer, by_the_script
 
@@ -57,6 +58,14 @@ class Bench:
         rows = self.options.rows or 100_000
         write_rows(self.folder / "rows.jsonl", rows)
         yield f"Peak MB for {rows:,} rows, cap 64", self.measure("ours", rows, 64)["megabytes"], 250
+
+    def containers(self):
+        ours, in_turn = containers.side_by_side(self.folder, self.options.repeats or 3)
+        yield (
+            f"{containers.COUNT} experiments of 1 s: {ours:.1f} s against {in_turn:.1f} s",
+            ours / in_turn,
+            0.6,
+        )
 
 
 def main():

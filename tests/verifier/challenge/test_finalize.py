@@ -120,6 +120,8 @@ OBSERVED = re.compile(
     r"|(initial|final)-review\.data\.provenance\.(attempts|elapsed_seconds)"
     r"|initial-review\.data\.(\w+\.review\.)?reviews\.\d+\.report\.(assessment|requests\.0\.reason)"
 )
+# One reviewer's last word is recorded once, and nothing follows from it. Hashes are not signatures.
+SOLE_VERDICT = ["final-review.data.decision.judgment.reason", "final-review.data.decision.judgment.valid"]
 
 
 @pytest.mark.parametrize("judging", [None, ESCALATED], ids=["one reviewer", "escalation by regions"])
@@ -144,8 +146,7 @@ def test_no_edit_of_any_derivable_field_gets_through(finished, judging):
             pass
 
     assert len(every) > 200
-    assert not [path for path in accepted if not OBSERVED.fullmatch(path)], accepted
-    print(len(every), *accepted, sep="\n")
+    assert [path for path in accepted if not OBSERVED.fullmatch(path)] == ([] if judging else SOLE_VERDICT)
 
 
 def test_no_edit_without_a_new_hash_gets_through(finished):

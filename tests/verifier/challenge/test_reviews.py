@@ -308,10 +308,8 @@ def test_an_escalation_resumes_from_its_failure_file_alone(failed_escalation, se
     assert failed_escalation.run("review-initial", "--resume", "first.json").code == 0
 
     assert duties(server) == {"ruling": 1}
-    assert (
-        failed_escalation.through("finalize")
-        and read("initial-review")["data"]["provenance"]["attempts"] == 4
-    )
+    failed_escalation.through("finalize")
+    assert read("initial-review")["data"]["provenance"]["attempts"] == 4
 
 
 @pytest.mark.parametrize(
