@@ -9,8 +9,8 @@ from typing import Any
 from committee.calls.errors import InputError
 from committee.review.escalation import SALT_VARIABLE
 from verifier.api.files import real
+from verifier.api.options import ReviewOptions
 from verifier.api.plan import Plan, host_settings
-from verifier.api.reviews import ReviewOptions
 from verifier.batch.reading.staging import InputOptions
 from verifier.challenge.dialect.loading import CONFIG, keep_outside, load_rulebook
 from verifier.challenge.dialect.tree import Tree

@@ -83,3 +83,18 @@ class Options(TypedDict, total=False):
     max_cost: float | None
     max_calls: int | None
     prices: Mapping[str, tuple[float, float]]
+
+
+class ReviewOptions(TypedDict, total=False):
+    """What the host decides. The challenge decides the rest."""
+
+    failure_out: str | Path | None
+    resume: str | Path | None
+    model: JudgeFunction | None  # stands in for every member's model, and makes the review a simulation
+    base_url: str | None
+    endpoints: Mapping[str, str]
+    context_tokens: int | None
+    max_concurrent_calls: int
+    max_cost: float | None
+    max_calls: int | None
+    prices: Mapping[str, tuple[float, float]]

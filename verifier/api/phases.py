@@ -11,7 +11,7 @@ from committee.calls.shapes import Json
 from committee.review.escalation import SALT_VARIABLE
 from verifier.api import files
 from verifier.api.files import Place
-from verifier.api.reviews import ReviewOptions, review
+from verifier.api.options import ReviewOptions
 from verifier.challenge import simulation
 from verifier.challenge.chain import Chain, begin, new_stamp
 from verifier.challenge.dialect.loading import (
@@ -119,8 +119,7 @@ async def review_initial(
     **options: Unpack[ReviewOptions],
 ) -> Json:
     """Get a judgment, or a request for more runs. The same call again resumes."""
-    inputs = [intake, initial]
-    return await review(inputs, lambda: _chain(inputs, expected_intake), Path(out), options)
+    return await _review([intake, initial], out, expected_intake, options)
 
 
 async def followup(
@@ -147,8 +146,7 @@ async def review_final(
     **options: Unpack[ReviewOptions],
 ) -> Json:
     """Get the judgment after a follow-up. The same call again resumes."""
-    inputs = [intake, initial, initial_review, followup]
-    return await review(inputs, lambda: _chain(inputs, expected_intake), Path(out), options)
+    return await _review([intake, initial, initial_review, followup], out, expected_intake, options)
 
 
 async def finalize(
@@ -224,6 +222,14 @@ async def _run(
     chain = await _chain(inputs, expected_intake)
     async with RunnerClient(runner) as client:
         return _written(await run_round(chain, client.execute), out)
+
+
+async def _review(
+    inputs: Sequence[Place], out: Place, expected_intake: str | None, options: ReviewOptions
+) -> Json:
+    from verifier.api.reviews import review  # late, so that the other phases do not load an HTTP client
+
+    return await review(inputs, lambda: _chain(inputs, expected_intake), Path(out), options)
 
 
 def _written(chain: Chain, out: Place) -> Json:

@@ -1,41 +1,25 @@
 """A review phase on real models, with a journal beside its output."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TypedDict
 
 from committee.calls.allowance import Receipt
 from committee.calls.errors import InputError, VerifierError
 from committee.calls.shapes import Json
-from committee.providers.function import JudgeFunction
 from committee.review.escalation import SALT_VARIABLE
 from committee.scheduling.live import LiveRun
 from verifier.api import files
 from verifier.api.files import Place
+from verifier.api.options import ReviewOptions
 from verifier.api.plan import host_settings
 from verifier.batch.session import Session
 from verifier.challenge.chain import Chain
 from verifier.challenge.reviewing.failure import failure_file, receipts_in
 from verifier.challenge.reviewing.minutes import in_dialect
 from verifier.challenge.reviewing.sitting import Sitting, selection_for
-
-
-class ReviewOptions(TypedDict, total=False):
-    """What the host decides. The challenge decides the rest."""
-
-    failure_out: Place | None
-    resume: Place | None
-    model: JudgeFunction | None  # stands in for every member's model, and makes the review a simulation
-    base_url: str | None
-    endpoints: Mapping[str, str]
-    context_tokens: int | None
-    max_concurrent_calls: int
-    max_cost: float | None
-    max_calls: int | None
-    prices: Mapping[str, tuple[float, float]]
 
 
 async def review(
