@@ -8,7 +8,9 @@ import sys
 import pytest
 import typer.main
 
+from tests.support.challenges import read
 from tests.support.command import ROOT, TINY_MODEL
+from tests.support.schema_judge import accept, reject
 from verifier.cli.main import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +29,7 @@ def like_a_clone(cli, server, monkeypatch):
     """The fake server stands in for OpenAI."""
     (cli.folder / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.respond = accept
 
 
 def test_the_first_command_reviews_every_example_on_the_local_model(cli, like_a_clone):
@@ -37,7 +40,7 @@ def test_the_first_command_reviews_every_example_on_the_local_model(cli, like_a_
     assert "shows only that the machinery works" in ran.out
 
 
-@pytest.mark.parametrize("command", [code for code in blocks("sh")[1:] if " examples/" in code])
+@pytest.mark.parametrize("command", [code for code in blocks("sh")[1:] if "batch examples/" in code])
 def test_a_command_on_the_examples_runs(cli, like_a_clone, command):
     assert "3 of 3 ok" in cli(*arguments(command)).out
 
@@ -48,6 +51,36 @@ def test_a_python_example_runs(like_a_clone, code):
 
     assert (ended.returncode, ended.stderr) == (0, "")
     assert ended.stdout
+
+
+def test_the_guide_takes_an_organizer_from_an_example_to_a_dossier(cli, server, like_a_clone, runtime):
+    server.respond = lambda asked: (reject if "too good" in asked.user else accept)(asked)
+    copy, *commands = "".join(blocks("sh", [ROOT / "docs/organizer-guide.md"])).splitlines()
+    subprocess.run(shlex.split(copy), check=True)
+    cli.write(
+        "my-challenge/verifier.json", read("my-challenge/verifier") | {"runtime": runtime["config.runtime"]}
+    )
+
+    ran = [cli(*arguments(command)) for command in commands]
+
+    assert [one.err for one in ran if one.code] == []
+    assert read("work/dossier")["data"]["yukon_projection"] == read("work/score")
+    assert (read("work/score")["scores"], read("runs/entries/dossiers/greedy/score")["scores"]) == ([9], [8])
+
+
+def test_the_codes_that_cannot_arise_are_not_in_the_source():
+    section = (ROOT / "docs/challenge-errors.md").read_text().split("## ")[1]
+    listed = [
+        code for cell in re.findall(r"^\| (`.*?) \|", section, re.M) for code in re.findall(r"\w+", cell)
+    ]
+    source = "".join(
+        path.read_text()
+        for name in ("committee", "sandbox", "verifier")
+        for path in (ROOT / name).rglob("*.py")
+    )
+
+    assert listed
+    assert [code for code in listed if f'"{code}"' in source] == []
 
 
 def test_every_option_is_in_the_manual():
