@@ -13,12 +13,16 @@ from sandbox.job import Execution, Job, SandboxError
 
 STEP_SECONDS = 30
 _STDOUT, _STDERR = 1, 2
+_KILLED = 137
 _START_ADVICE = "The image needs `python` on its PATH, and the engine must see the runner's TMPDIR."
 _HEALTH_ADVICE = "Check the engine's log, then run again."
 
 
-async def execute(docker: Docker, name: str, config: dict[str, Any], job: Job) -> Execution:
-    """The caller must `remove` the name afterwards, also when this fails or is cancelled."""
+async def execute(docker: Docker, name: str, config: dict[str, Any], job: Job) -> tuple[Execution, bool]:
+    """Also says whether the host, and not the program, may be why it ended as it did.
+
+    The caller must `remove` the name afterwards, also when this fails or is cancelled.
+    """
     # Shielded, or the engine could finish making the container after its removal was asked for.
     with (
         anyio.CancelScope(shield=True),
@@ -48,12 +52,15 @@ async def execute(docker: Docker, name: str, config: dict[str, Any], job: Job) -
             with suppress(DockerError):  # it may have just ended
                 await container.kill(signal="SIGKILL")
             ended = await container.wait()
-        if ended.get("Error"):
-            raise ValueError(ended["Error"])
-        stdout, stderr = (base64.b64encode(streams[number]).decode() for number in (_STDOUT, _STDERR))
-        return Execution(
-            stopped=stopped, exit_code=ended["StatusCode"], stdout=stdout, stderr=stderr, seconds=elapsed
-        )
+        state, code = (await container.show())["State"], ended["StatusCode"]
+        if ended.get("Error") or state["Status"] != "exited":
+            raise ValueError(ended.get("Error") or "something else is removing it")
+    # A kill that was not ours, or a timeout of a program that had ended while the engine was stalled.
+    doubtful = (
+        code != _KILLED if stopped == "timeout" else code == _KILLED and not (stopped or state["OOMKilled"])
+    )
+    stdout, stderr = (base64.b64encode(streams[number]).decode() for number in (_STDOUT, _STDERR))
+    return Execution(stopped=stopped, exit_code=code, stdout=stdout, stderr=stderr, seconds=elapsed), doubtful
 
 
 def _end_input(stream: Stream) -> None:

@@ -63,6 +63,11 @@ class Engine:
         await self._image_id(image)
 
     async def run(self, job: Job) -> Execution:
+        """An ending that may be the host's doing becomes evidence only if it happens again."""
+        execution, doubtful = await self._run_once(job)
+        return (await self._run_once(job))[0] if doubtful else execution
+
+    async def _run_once(self, job: Job) -> tuple[Execution, bool]:
         name, cpus = f"llmv-{uuid.uuid4().hex}", min(job.limits.cpus, self.cores.count)
         snapshot = self.scratch / name
         async with AsyncExitStack() as afterwards, self.cores.held(cpus):
@@ -92,8 +97,11 @@ class Engine:
                 shutil.rmtree(directory, ignore_errors=True)
 
     async def _image_id(self, image: str) -> str:
-        code, advice = "docker_image_or_daemon_unavailable", "Pull it with `llm-verifier prepare-runtime`."
-        with step(code, f"find {image}", advice, seconds=PREFLIGHT_SECONDS, late="docker_preflight_timeout"):
+        code, advice = (
+            "docker_image_or_daemon_unavailable",
+            f"Run `prepare-runtime`, or `docker pull {image}`.",
+        )
+        with step(code, "find the image", advice, seconds=PREFLIGHT_SECONDS, late="docker_preflight_timeout"):
             found = await self.docker.images.inspect(image)
             if (found["Os"], found["Architecture"]) != ("linux", "amd64"):
                 raise SandboxError(code, f"{image} is not for linux/amd64. Pin the digest of that platform.")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from committee.calls.errors import CallFailed
 from committee.calls.money import Tokens
 
+_ANEW = "To try again as it is, run intake again, or in a batch give --out NEW --reuse OLD."
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:
@@ -71,7 +73,7 @@ class Allowance:
         if len(self._granted) >= self.requests or sum(self._granted) + output_limit > self.tokens:
             message = (
                 f"{name}: the challenge's limits pay for no further attempt. "
-                "Raise total_provider_requests or total_review_tokens, or start a new evaluation."
+                f"Raise total_provider_requests or total_review_tokens. {_ANEW}"
             )
             raise CallFailed(self.spent_code, message)
         if self._read(now) >= self.seconds:
@@ -100,7 +102,7 @@ class Allowance:
     def late_message(self) -> str:
         return (
             f"The {self.seconds:g} s of review that the challenge had left are up. "
-            "Raise total_review_seconds, or start a new evaluation."
+            f"Raise total_review_seconds. {_ANEW}"
         )
 
     def _read(self, now: float) -> float:

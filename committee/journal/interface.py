@@ -1,6 +1,6 @@
 """What the scheduler needs from a journal, and the journal that keeps nothing."""
 
-from collections.abc import Awaitable, Generator, Iterable, Mapping
+from collections.abc import Awaitable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
@@ -40,16 +40,7 @@ class History:
     facts: dict[tuple[str, str], str] = field(default_factory=dict)
     spent: Tally = field(default_factory=Tally)
     receipts: list[Receipt] = field(default_factory=list)
-
-    def inherit(self, receipts: Iterable[Receipt]) -> None:
-        """Take in attempts that were made elsewhere, with their answers and their charges."""
-        known = {(receipt.name, receipt.key, receipt.started) for receipt in self.receipts}
-        for receipt in receipts:
-            if (receipt.name, receipt.key, receipt.started) not in known:
-                self.receipts.append(receipt)
-                if receipt.reply is not None and not receipt.error:
-                    self.replies.setdefault((receipt.name, receipt.key), receipt.reply)
-        self.receipts.sort(key=lambda receipt: receipt.finished)
+    record: "RowRecord | None" = None  # how the row last stood, where that was looked up
 
     def answer(self, name: str, key: str, call: Call[T]) -> T:
         """Raises `LookupError` unless a stored reply is valid by today's rules."""

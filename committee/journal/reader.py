@@ -79,6 +79,15 @@ class Reader:
         found = self.db.execute(query, (row.id, name, row.used.get(name))).fetchone()
         return str(found[0]) if found and row.result else None
 
+    def row(self, row_id: str) -> RowRecord | None:
+        found = self.db.execute(f"SELECT {_ROW} FROM rows WHERE id = ?", (row_id,)).fetchone()
+        return self._record(*found) if found else None
+
+    def rows_without_a_listed_result(self) -> Iterator[RowRecord]:
+        query = f"SELECT {_ROW} FROM rows WHERE result IS NULL OR id NOT IN (SELECT row_id FROM listing)"
+        for values in self.db.execute(query):
+            yield self._record(*values)
+
     def rows(self) -> Iterator[RowRecord]:
         for values in self.db.execute(f"SELECT {_ROW} FROM rows ORDER BY rowid"):
             yield self._record(*values)
@@ -121,7 +130,9 @@ def is_blank(db: sqlite3.Connection, path: Path) -> bool:
 
 
 def unreadable(path: Path, why: object) -> InputError:
-    message = f"{path} cannot be used as a journal ({why}). It was left as it is; name another directory."
+    message = (
+        f"{path} cannot be used as a journal ({why}). It was left as it is; move it, or write elsewhere."
+    )
     return InputError("journal_unreadable", message)
 
 

@@ -63,7 +63,7 @@ class SqliteJournal:
                 message = f"Another run is writing to {directory}. Let it end, or name another directory."
                 raise InputError("journal_locked", message) from None
             except (OSError, sqlite3.OperationalError) as error:
-                message = f"Cannot write to {directory} ({error}). Name a writable directory with free space."
+                message = f"Cannot write to {directory} ({error}). Write to a place that has free space."
                 raise InputError("journal_unwritable", message) from None
             except sqlite3.DatabaseError as error:
                 raise unreadable(self.path, error) from None

@@ -3,7 +3,9 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Mapping
+from dataclasses import astuple
 
+from committee.calls.allowance import Receipt
 from committee.calls.call import Block, Schema
 from committee.calls.money import Price, Tokens
 from committee.calls.text import canonical_json
@@ -110,7 +112,27 @@ class Writer(Reader):
                 texts = earlier.db.execute("SELECT * FROM texts WHERE digest = ?", (digest,))
                 self.db.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", texts)
         facts = earlier.db.execute("SELECT * FROM facts WHERE row_id = ?", (row_id,))
-        self.db.executemany("INSERT OR IGNORE INTO facts VALUES (?, ?, ?, ?)", facts)
+        # Answers rest on their own run's facts, so ours stay only if we have answers too.
+        conflict = "IGNORE" if known.replies else "REPLACE"
+        self.db.executemany(f"INSERT OR {conflict} INTO facts VALUES (?, ?, ?, ?)", facts)
+
+    def inherit(self, row_id: str, receipts: Iterable[Receipt]) -> None:
+        """Take in attempts that were made elsewhere: free of charge here, but not to their evaluation."""
+        known = {(one.name, one.key, one.started) for one in self.history(row_id).receipts}
+        for one in receipts:
+            if (one.name, one.key, one.started) not in known:
+                ending = "unbilled" if one.error else "reused"
+                counts = (one.tokens.input, one.tokens.output) if one.tokens else (None, None)
+                origin = astuple(one.origin) if one.origin else (None,) * 4
+                said = (ending, one.reply, one.error, *counts, *origin, one.started, one.finished)
+                self.db.execute(
+                    f"""INSERT INTO attempts (row_id, name, key, output_limit, ending, reply, code,
+                            input_tokens, output_tokens, provider, endpoint, served_model, request_id,
+                            clock_started, clock_finished,
+                            model, prompt, schema, waited_for, input_bound, started_at)
+                        VALUES ({"?, " * 15} '', '', '', '[]', 0, 0)""",
+                    (row_id, one.name, one.key, one.output_limit, *said),
+                )
 
     def _store(self, texts: Iterable[Block | Schema]) -> None:
         if len(self.stored) > _REMEMBERED_DIGESTS:

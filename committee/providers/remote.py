@@ -29,6 +29,7 @@ _BACKGROUND_CODES = {
     "provider_response_invalid_envelope": "provider_background_invalid_output",
     "provider_refusal": "provider_background_invalid_message",
 }
+_MASK = "[REDACTED]"
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -176,7 +177,8 @@ class Remote:
         key = self._target.key
         if not key or len(key) <= 5 or (key.isalpha() and len(key) < 20):
             return text
-        return text.replace(key, "[REDACTED]").replace(json.dumps(key)[1:-1], "[REDACTED]")
+        escaped = json.dumps(key)[1:-1]
+        return text.replace(key, _MASK).replace(escaped, _MASK).replace(escaped.replace("/", "\\/"), _MASK)
 
     def _quotable(self, body: bytes) -> str:
         """Servers echo a key that they reject, and it must reach neither the screen nor the journal."""

@@ -61,10 +61,11 @@ def split_name(name: str, endpoints: Mapping[str, str]) -> tuple[str, str]:
     provider, model = provider_and_model(name)
     if provider not in PROVIDERS and provider not in endpoints:
         known = [*PROVIDERS, *endpoints]
-        (nearest,) = difflib.get_close_matches(provider, known, n=1, cutoff=0)
+        nearest = difflib.get_close_matches(provider, known, n=1)
+        meant = f"{nearest[0]}:{model}" if nearest else f"openai:{name}"
         raise InputError(
             "unknown_provider",
-            f"The model {name!r} names no known provider. Did you mean '{nearest}:{model}'? Use one of "
+            f"The model {name!r} names no known provider. Did you mean '{meant}'? Use one of "
             f"{', '.join(known)}, or add your own with --endpoint {provider}=URL.",
         )
     if not model.strip() or not model.isprintable():

@@ -94,11 +94,16 @@ async def _with_regions(
 async def _ask_all(run: Run, calls: Mapping[str, Call[Report]], warm: Collection[str]) -> dict[str, Report]:
     """All at once, except that calls that can read a paid cache wait for the one that writes it."""
     reports: dict[str, Report] = {}
+    errors: dict[str, VerifierError] = {}
 
     async def ask(name: str, followers: list[str]) -> None:
-        reports[name] = await run.ask(name, calls[name])
-        if followers:
-            await run.all(ask(follower, []) for follower in followers)
+        try:
+            reports[name] = await run.ask(name, calls[name])
+        except VerifierError as error:
+            errors[name] = error
+        else:
+            if followers:
+                await run.all(ask(follower, []) for follower in followers)
 
     leaders: dict[str, list[str]] = {}
     first_of_model: dict[str, str] = {}
@@ -109,4 +114,6 @@ async def _ask_all(run: Run, calls: Mapping[str, Call[Report]], warm: Collection
         else:
             leaders[name] = []
     await run.all(ask(leader, followers) for leader, followers in leaders.items())
+    if errors:
+        raise next(errors[name] for name in calls if name in errors)
     return {name: reports[name] for name in calls}

@@ -4,14 +4,14 @@ import json
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from string import Template
 from typing import Any, TypeVar
 
 import anyio
 
-from committee.calls.allowance import Allowance, Receipt
+from committee.calls.allowance import Allowance
 from committee.calls.call import Call
 from committee.calls.errors import InvalidReply, RunStopped
 from committee.calls.model import Bookmark, Fault, Model, Remedy, Reply, Request, token_bound
@@ -61,12 +61,11 @@ class LiveRun:
         """All that the row has ever cost."""
         return self._history.spent.usage()
 
-    async def execute(self, protocol: Callable[[], Awaitable[T]], inherited: Sequence[Receipt] = ()) -> T:
+    async def execute(self, protocol: Callable[[], Awaitable[T]]) -> T:
         """Run the row's protocol, which is to make its calls through this object."""
         outer = frontier.set(())
         try:
             self._history = await self._engine.journal.history(self._history.row_id)
-            self._history.inherit(inherited)
             return await protocol()
         finally:
             frontier.reset(outer)

@@ -31,6 +31,7 @@ class StoredRun:
         self._history = history
         self._key_of = key_of
         self.rehearsal = False
+        self.lasting: Mapping[str, str] = {}  # keys of facts to serve where the asked ones are missing
         self.used: dict[str, str] = {}
         self.missing: dict[str, Call[Any]] = {}
 
@@ -60,6 +61,7 @@ class StoredRun:
 
     async def once(self, name: str, inputs: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
         key = self._key_of(name, inputs)
+        key = key if (name, key) in self._history.facts else self.lasting.get(name, key)
         if (stored := self._history.facts.get((name, key))) is None:
             if self.rehearsal:
                 return await fetch()

@@ -169,3 +169,26 @@ def test_without_an_engine_or_a_runner_nothing_is_run(challenge, monkeypatch):
     assert code_of(made.run("experiments", "--runner", "absent.sock")) == "runner_unavailable"
     assert not Path("ran").exists()
     assert not Path("initial.json").exists()
+
+
+@pytest.mark.parametrize("fault", ["kill", "remove", "stall"])
+def test_the_hosts_doing_does_not_become_evidence(cli, challenge, runtime, fault):
+    program = {
+        "/submission/scan.py": "import time; time.sleep(1.5); print('{}')",
+        "config.limits.run_seconds": 4,
+    }
+    process, runner = start(cli, challenge("computation", runtime | program).through("intake"))
+    wait_until(lambda: owned_by(owner_name(runner), "status=running"))
+
+    if fault == "stall":
+        os.kill(runner, signal.SIGSTOP)
+        time.sleep(4.5)
+        os.kill(runner, signal.SIGCONT)
+    else:
+        action = ["kill"] if fault == "kill" else ["rm", "--force"]
+        subprocess.run(["docker", *action, *owned_by(owner_name(runner))], capture_output=True)
+
+    if cli.finish(process).code == 0:
+        assert read("initial")["data"]["runs"][0]["execution"]["status"] == "completed"
+    else:
+        assert (fault, Path("initial.json").exists()) == ("remove", False)

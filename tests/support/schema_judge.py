@@ -21,7 +21,7 @@ def simplest(node):
     if "properties" in node:
         return {name: simplest(child) for name, child in node["properties"].items()}
     if "items" in node:
-        return [simplest(node["items"])] * node.get("minItems", 0)
+        return [simplest(node["items"])] * node.get("minItems", "enum" in node["items"])
     return {"string": "So.", "boolean": True, "null": None}.get(node["type"], node.get("minimum", 1))
 
 

@@ -66,16 +66,17 @@ async def preflight(root: Place, **package: Unpack[Package]) -> Json:
 
 async def intake(root: Place, *, out: Place, **package: Unpack[Package]) -> Json:
     """Freeze the challenge and the submission. Later phases read neither again."""
-    loaded = _load(root, package, Path(out))
+    rulebook, submission = _load(root, package, Path(out))
     if os.environ.get("YUKON_ACCEPTED_RESULTS"):
         message = "This release cannot look up prior results. Unset YUKON_ACCEPTED_RESULTS."
         raise InputError("prior_results_unavailable", message)
-    return _written(begin(*loaded, new_stamp()), out)
+    return _written(begin(rulebook, submission, new_stamp(rulebook, os.environ.get(SALT_VARIABLE))), out)
 
 
 async def simulate(root: Place, *, script: Place, out: Place, **package: Unpack[Package]) -> Json:
     """Take a script's results and reviews through every phase. The outcome can never be published."""
-    chain = begin(*_load(root, package, Path(out), script), new_stamp(), simulated=True)
+    rulebook, submission = _load(root, package, Path(out), script)
+    chain = begin(rulebook, submission, new_stamp(rulebook, None), simulated=True)
     chain = await simulation.simulate(chain, files.read_script(script), script)
     outcome = {"simulation_only": True, "publishable": False, "dossier": dossier_of(chain, time.time_ns())}
     files.write_all({Path(out): outcome})
@@ -161,12 +162,16 @@ async def finalize(
     score_dir: Place | None = None,
     score_path: str | None = None,
     results: Place | None = None,
+    receipt: Place | None = None,
     expected_intake: str | None = None,
 ) -> Json:
-    """Check the whole chain, then write the dossier and, last, the score. Returns the dossier."""
+    """Check the whole chain, then write the dossier and, last, the score. Returns the dossier.
+
+    A `receipt` is for prior results, so here it is only cleared.
+    """
     inputs, later = [intake, initial, initial_review], [place for place in (followup, final_review) if place]
     score = _score_file(score, score_dir, score_path)
-    files.clear([Path(place) for place in (score, dossier, results) if place], [*inputs, *later])
+    files.clear([Path(place) for place in (score, dossier, results, receipt) if place], [*inputs, *later])
     chain = await _chain(inputs, expected_intake)
     if later and not chain.wants_followup:
         message = "The first review gave a judgment. Leave out --followup and --final-review."
@@ -203,8 +208,7 @@ def _load(
             files.clear([out], [script])
         raise
     if out:
-        selector = rulebook.config.submission_selector
-        keep_outside(files.real(out), tree.root / (selector.directory if selector else directory))
+        keep_outside(files.real(out), tree.root / directory)
         files.clear([out], [script, *(tree.root / path for path in tree.read_paths)])
     return rulebook, make_submission(rulebook, tree.snapshot(directory, rulebook.config.limits))
 

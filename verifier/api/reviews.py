@@ -19,7 +19,8 @@ from verifier.batch.session import Session
 from verifier.challenge.chain import Chain
 from verifier.challenge.reviewing.failure import failure_file, receipts_in
 from verifier.challenge.reviewing.minutes import in_dialect
-from verifier.challenge.reviewing.sitting import Sitting, selection_for
+from verifier.challenge.reviewing.selection import selection_for
+from verifier.challenge.reviewing.sitting import Sitting
 
 
 async def review(
@@ -41,22 +42,26 @@ async def review(
     inherited = receipts_in(sitting, earlier) if resume else []
     simulated = bool(stand_in or (earlier and earlier["simulation"]))
     try:
-        reviewed = await _hold(sitting, options, Path(f"{out}.journal"), inherited)
+        reviewed = await _hold(sitting, options, Path(f"{out}.journal"), inherited, simulated=simulated)
     except Exception as error:
-        files.write_all({failure_out: failure_file(sitting, error, simulated=simulated)})
+        files.write_all({failure_out: failure_file(sitting, error, inherited, simulated=simulated)})
         if isinstance(error, VerifierError):
             raise in_dialect(error) from None
         raise
     assert reviewed.review
     artifact = chain.extended(reviewed.review, simulated=simulated or reviewed.simulated).phases[-1]
     error_of_audit = sitting.audit_error
-    kept = {failure_out: failure_file(sitting, error_of_audit, simulated=simulated)} if error_of_audit else {}
+    kept = (
+        {failure_out: failure_file(sitting, error_of_audit, inherited, simulated=simulated)}
+        if error_of_audit
+        else {}
+    )
     files.write_all({**kept, out: artifact})
     return artifact
 
 
 async def _hold(
-    sitting: Sitting, options: ReviewOptions, journal: Path, inherited: Sequence[Receipt]
+    sitting: Sitting, options: ReviewOptions, journal: Path, inherited: Sequence[Receipt], *, simulated: bool
 ) -> Chain:
     judges = [member.judge for _, member in sitting.chain.rulebook.judging.calls()]
     settings, limits = host_settings(options, os.environ)
@@ -65,10 +70,13 @@ async def _hold(
     else:
         sitting.chain.rulebook.check_real_models()
     async with AsyncExitStack() as stack:
-        engine = (await Session.open(judges, settings, limits, journal, stack)).engine
+        session = await Session.open(judges, settings, limits, journal, stack)
+        engine = session.engine
         sitting.warm = [name for name, model in engine.models.items() if model.pays_to_cache]
         caller = engine.scheduler.caller(own_lane=False)
         # A stand-in's attempts must not use up the totals of the real review.
-        row_id = sitting.chain.bindings["evaluation_id"] + " (simulated)" * bool(stand_in)
+        row_id = sitting.chain.bindings["evaluation_id"] + " (simulated)" * simulated
+        if inherited and session.journal:
+            await session.journal.run(lambda writer: writer.inherit(row_id, inherited))
         run = LiveRun(engine, caller, row_id, most_calls=len(judges))
-        return await run.execute(lambda: sitting.hold(run), inherited)
+        return await run.execute(lambda: sitting.hold(run))

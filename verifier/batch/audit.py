@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from committee.calls.call import Block
+from committee.calls.errors import CallFailed
 from committee.journal.reader import read_journal
 from committee.scheduling.stored import NotStored, StoredRun
 from verifier.tasks.task import Task
@@ -31,7 +32,7 @@ async def audit(directory: Path, task_of: Callable[[Block], Task[Any]]) -> Audit
             run = StoredRun.as_recorded(journal.history(row.id), row.used)
             try:
                 derived = await task_of(row.setup).protocol(run, json.loads(row.input), {})
-            except NotStored:
+            except (NotStored, CallFailed):
                 derived = None
             if derived and derived.model_dump(mode="json") == json.loads(row.result):
                 found.confirmed += 1

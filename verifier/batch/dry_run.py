@@ -40,8 +40,9 @@ async def forecast(
         for stored in (journal.history(row.id) for journal in journals):
             history.replies |= stored.replies
             history.facts |= stored.facts
-        _, run = await seen.survey.replay(task, row, history, models)
-        if not run.missing:
+        history.record = journals[-1].row(row.id) if journals else None
+        result, run = await seen.survey.replay(task, row, history, models)
+        if not run.missing or (result and run.lasting):
             continue
         seen.first_prompt = seen.first_prompt or next(iter(run.missing.values())).prompt
         try:

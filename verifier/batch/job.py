@@ -10,7 +10,7 @@ from committee.calls.money import NANO
 from committee.journal.interface import History, RowRecord
 from committee.journal.reader import Reader
 from committee.journal.writer import Writer
-from verifier.batch.outputs import write_outputs
+from verifier.batch.outputs import remove_stale_files, write_outputs
 from verifier.batch.reading.staging import StagedRows
 from verifier.batch.rows import Row, RowResult
 from verifier.batch.session import Session, row_record
@@ -51,6 +51,7 @@ class BatchJob:
                 records.append(row_record(self._task, row, result, None, used))
             await self._journal.run(partial(_enlist, chunk, records))
         await self._journal.run(lambda writer: writer.end_listing(self.total))
+        await self._journal.run(partial(remove_stale_files, self._journal.path.parent, self._task))
         self.done = survey.finished_rows
         return survey
 
@@ -98,7 +99,10 @@ def _histories(rows: list[Row], earlier: Reader | None, writer: Writer) -> list[
     if earlier:
         for row in rows:
             writer.adopt(earlier, row.id)
-    return [writer.history(row.id) for row in rows]
+    histories = [writer.history(row.id) for row in rows]
+    for history in histories:
+        history.record = writer.row(history.row_id) if history.facts else None
+    return histories
 
 
 def _enlist(rows: list[Row], records: list[RowRecord], writer: Writer) -> None:

@@ -80,6 +80,17 @@ def write_outputs(
     )
 
 
+def remove_stale_files(directory: Path, task: Task[Any], journal: Reader) -> None:
+    """Before anything is spent, so that not even a kill leaves an old score for a changed row."""
+    for record in journal.rows_without_a_listed_result():
+        if json.loads(record.setup.text)["task"] == task.name:
+            if not (names := task.attachments(json.loads(record.input), lambda _: None)):
+                return
+            for name in names:
+                if trouble := _replace(directory / name, None):
+                    raise trouble
+
+
 def _line(row: Listed, result: object) -> str:
     record = row.record
     line = {

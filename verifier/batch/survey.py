@@ -8,6 +8,7 @@ from typing import Any
 from committee.calls.call import Record
 from committee.calls.errors import CallFailed
 from committee.calls.model import Model
+from committee.calls.text import canonical_json
 from committee.journal.interface import History
 from committee.scheduling.stored import NotStored, StoredRun
 from verifier.batch.rows import Row
@@ -27,11 +28,14 @@ class Survey:
         """Take the row's protocol as far as stored answers go, and count it."""
         run = StoredRun.by_question(history, models)
         run.rehearsal = self.rehearsal
+        last = history.record
+        if last and last.result and (last.setup, last.input) == (task.setup, canonical_json(row.fields)):
+            run.lasting = {name: last.used[name] for name in task.lasting_facts if name in last.used}
         result: Record | None = None
         with suppress(NotStored, CallFailed):
             result = await task.protocol(run, row.fields, models)
         answered = {name for name, _ in history.replies}
-        if result and not run.missing:
+        if result and not (self.rehearsal and run.missing and not run.lasting):
             self.finished_rows += 1
         else:
             self.voided += len(answered - run.used.keys())

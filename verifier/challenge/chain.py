@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 
 from committee.calls.errors import InputError
 from committee.calls.shapes import Json
-from committee.calls.text import digest
+from committee.calls.text import digest, text_digest
 from committee.review.protocol import Round
 from verifier.challenge.dialect.rulebook import Rulebook
 from verifier.challenge.dialect.submission import Submission
 from verifier.challenge.revision import implementation
 
 STAGES = ("intake", "initial_experiments", "initial_review", "followup_experiments", "final_review")
-LOCAL_CONTEXT = {"kind": "local", "revision": "unasserted; use content hash"}
+SALT_KEY = "escalation_salt_sha256"
+_LOCAL_CONTEXT = {"kind": "local", "revision": "unasserted; use content hash"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +69,13 @@ def sealed(stage: str, bindings: Json, parents: list[str], data: Json, *, simula
     return body | {"sha256": digest(body)}
 
 
-def new_stamp() -> Json:
+def new_stamp(rulebook: Rulebook, salt: str | None) -> Json:
     """What makes one intake differ from another of the same bytes."""
     return {
         "evaluation_id": uuid.uuid4().hex,
         "created_at_ns": time.time_ns(),
-        "context": LOCAL_CONTEXT,
+        "context": _LOCAL_CONTEXT
+        | ({SALT_KEY: text_digest(salt)} if salt and len(rulebook.teams) > 1 else {}),
         "implementation": implementation(),
     }
 

@@ -8,7 +8,8 @@ from committee.calls.errors import CallFailed, InputError
 from committee.calls.shapes import Json, closed, located
 from verifier.challenge.chain import Chain
 from verifier.challenge.reviewing.recorded import Recorded, RecordedRun
-from verifier.challenge.reviewing.sitting import Sitting, selection_for
+from verifier.challenge.reviewing.selection import selection_for
+from verifier.challenge.reviewing.sitting import Sitting
 from verifier.challenge.running.evidence import as_if_printed, plan_of, report
 
 _SCRIPTED = Origin("simulation", "none", "simulation-scripted")

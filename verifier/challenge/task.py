@@ -17,10 +17,12 @@ from committee.calls.text import canonical_json, digest, encodable, text_digest
 from verifier.challenge.chain import Chain, begin, new_stamp
 from verifier.challenge.dialect.manifest import MANIFEST
 from verifier.challenge.dialect.rulebook import Rulebook
+from verifier.challenge.dialect.strict_json import same
 from verifier.challenge.dialect.submission import make_submission
 from verifier.challenge.dialect.tree import Tree
 from verifier.challenge.dossier import dossier_of, score_file
-from verifier.challenge.reviewing.sitting import Sitting, selection_for
+from verifier.challenge.reviewing.selection import selection_for
+from verifier.challenge.reviewing.sitting import Sitting
 from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import as_if_printed
 from verifier.challenge.running.rounds import Execute, run_round
@@ -29,7 +31,7 @@ from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 
 
 class SubmissionRow(Record):
-    folder: str
+    folder: str  # its name, quoted so that it can stand in a path
     snapshot: str  # JSON: its files, or why they could not be taken
 
 
@@ -40,6 +42,7 @@ class Scored(Record):
     reason: str | None = None
     scores: list[int | float] | None = None
     dossier: str
+    escalation: Json | None = None
 
     @model_serializer(mode="wrap")
     def _as_given(self, dump: SerializerFunctionWrapHandler) -> Json:
@@ -54,9 +57,11 @@ async def print_nothing(_: Json) -> Json:
 class ChallengeTask:
     name = "challenge"
     row_model = SubmissionRow
+    lasting_facts = ("intake", "dossier")
 
     def __init__(self, rulebook: Rulebook, execute: Execute = print_nothing, salt: str | None = None) -> None:
         self._rulebook, self._execute, self._salt = rulebook, execute, salt
+        self._salt_digest = text_digest(salt) if salt and len(rulebook.teams) > 1 else None
         judging = rulebook.judging
         self.setup = Block(
             canonical_json(
@@ -83,34 +88,38 @@ class ChallengeTask:
                     snapshot: Json = {"files": Tree(folder).snapshot(path.name, self._rulebook.config.limits)}
                 except InputError as error:
                     snapshot = {"refusal": {"code": error.code, "message": error.message}}
-                yield {
-                    "id": encodable(path.name),
-                    "folder": encodable(path.name),
-                    "snapshot": canonical_json(snapshot),
-                }
+                name = encodable(path.name)
+                row_id = name if name == name.strip() else quote(name)
+                yield {"id": row_id, "folder": quote(name), "snapshot": canonical_json(snapshot)}
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Scored:
         chain = await self._intake(run, json.loads(fields["snapshot"]))
-        salt = self._salt and text_digest(self._salt)
-        selection = await run.once(
-            "selection", [chain.bindings, salt], _later(selection_for, chain, self._salt)
-        )
+        draw = _later(selection_for, chain, self._salt)
+        selection = await run.once("selection", [chain.bindings, self._salt_digest], draw)
         warm = [name for name in models if models[name].pays_to_cache]
         while not chain.review or chain.wants_followup:
             chain = await run_round(chain, self._execute, run)
             chain = await Sitting(chain, selection, live=True, warm=warm).hold(run)
-        await run.once(
-            "dossier", chain.phases[-1]["sha256"], _later(lambda: dossier_of(chain, time.time_ns()))
-        )
-        return Scored(**score_file(chain), dossier=f"{_directory(fields)}/dossier.json")
+        finalize = _later(lambda: dossier_of(chain, time.time_ns()))
+        data = (await run.once("dossier", chain.phases[-1]["sha256"], finalize))["data"]
+        if not same(data["yukon_projection"], score_file(chain)):
+            raise CallFailed("dossier_binding", "The stored dossier does not follow from the stored answers.")
+        second: Json = {"escalation": _second_opinion(data["phases"][-1]["data"])} if selection else {}
+        return Scored(**score_file(chain), dossier=f"{_directory(fields)}/dossier.json", **second)
 
     async def _intake(self, run: Run, snapshot: Json) -> Chain:
         if "refusal" in snapshot:
             raise CallFailed(**snapshot["refusal"])
         try:
             submission = make_submission(self._rulebook, snapshot["files"])
-            inputs = [self._rulebook.digest, submission.digest, implementation()["content_sha256"]]
-            return begin(self._rulebook, submission, await run.once("intake", inputs, _later(new_stamp)))
+            inputs = [
+                self._rulebook.digest,
+                submission.digest,
+                self._salt_digest,
+                implementation()["content_sha256"],
+            ]
+            stamp = await run.once("intake", inputs, _later(new_stamp, self._rulebook, self._salt))
+            return begin(self._rulebook, submission, stamp)
         except InputError as error:
             raise CallFailed(error.code, error.message) from None
 
@@ -133,6 +142,17 @@ def _later(make: Callable[..., Any], *arguments: object) -> Callable[[], Awaitab
     return fetch
 
 
+def _second_opinion(review: Json) -> Json:
+    second = review["escalation"]
+    failed = second and second["status"] == "failed"
+    return {
+        **review["authority"],
+        "selected": review["selection"]["selected"],
+        "disagreement": review["comparison"]["valid_disagreement"],
+        "error": {"code": second["failure"]["state"]["error"]} if failed else None,
+    }
+
+
 def _directory(fields: Fields) -> str:
-    name = quote(fields["folder"], safe="")
+    name = fields["folder"]
     return f"dossiers/{name if len(name) <= 200 else digest(name)}"

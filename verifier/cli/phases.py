@@ -163,6 +163,7 @@ def finalize(
         str | None, Option(metavar="PATH", help="Its path there, as in the intake.")
     ] = None,
     results: Annotated[Path | None, _file("Where to write an accepted result's bundle.")] = None,
+    receipt: Annotated[Path | None, _file("For a receipt of prior results. It is only cleared.")] = None,
     expected_intake: Expected = None,
 ) -> None:
     """Check every artifact again, and write the dossier and the score."""
@@ -233,8 +234,12 @@ def _perform(phase: str, arguments: dict[str, Any]) -> None:
 
 def _tell_workflow(line: str) -> None:
     if path := os.environ.get("GITHUB_OUTPUT"):
-        with Path(path).open("a", encoding="utf-8") as file:
-            print(line, file=file)
+        try:
+            with Path(path).open("a", encoding="utf-8") as file:
+                print(line, file=file)
+        except OSError as error:
+            message = f"Cannot add to {path} ({error.strerror}). Correct or unset GITHUB_OUTPUT."
+            raise VerifierError("output_write_failed", message) from None
 
 
 @contextmanager

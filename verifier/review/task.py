@@ -32,6 +32,7 @@ class ReviewRow(Record):
 class ReviewTask:
     name = "review"
     row_model = ReviewRow
+    lasting_facts = ()
 
     def __init__(self, judging: Judging, rules: str | None = None, salt: str | None = None) -> None:
         rules = rules or packaged_text(__package__, "standard.md")

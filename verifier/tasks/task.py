@@ -1,6 +1,6 @@
 """A task is a row model, a result model, a protocol, its worst case in calls, and a summary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol, TypeVar
 
 from committee.calls.call import Block, Judge, Record, Run
@@ -34,6 +34,10 @@ class Task(Protocol[ResultT]):
     @property
     def calls(self) -> Mapping[str, Judge]:
         """Every call that a row might need, by name. Each may wait for those before it."""
+
+    @property
+    def lasting_facts(self) -> Collection[str]:
+        """Facts that a finished, unchanged row keeps even if their inputs differ, as after an upgrade."""
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> ResultT:
         """`models` may guide the order of calls but never the result, and is empty in a replay."""

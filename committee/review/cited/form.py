@@ -60,7 +60,10 @@ class CitedForm:
             if unique:
                 self.terms.check_requests(list(unique.values()))
         except Broken as broken:
-            message = f"Together the members ask for more than the limits allow. {broken.advice}"
+            message = (
+                f"Together the members ask for {len(unique)} runs, and none may be dropped. "
+                "Raise max_followups and the limits on runs, then start from intake."
+            )
             raise CallFailed(self.terms.error_code(broken.code), message) from None
         return list(unique.values())
 

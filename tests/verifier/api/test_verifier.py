@@ -35,7 +35,9 @@ def slowly(seconds):
 
 
 def test_every_public_name_can_be_imported():
-    assert [getattr(verifier, name).__name__ for name in verifier.__all__] == verifier.__all__
+    assert [
+        getattr(verifier, name).__name__.rpartition(".")[2] for name in verifier.__all__
+    ] == verifier.__all__
 
 
 async def test_review_gives_a_typed_verdict_and_prints_nothing(make, server, capfd):

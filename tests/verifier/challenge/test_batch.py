@@ -10,7 +10,9 @@ import pytest
 from tests.support.challenges import read, write_rehashed
 from tests.support.command import answers_in, wait_until
 from tests.support.engines import containers
+from tests.support.fake_server import error
 from tests.support.schema_judge import accept, asking_for, duty, reject
+from verifier.challenge.revision import implementation
 
 RANDOM = 'import os; print(f\'{{"noise": "{os.urandom(16).hex()}"}}\')'
 
@@ -164,3 +166,49 @@ def test_a_mistake_in_the_command_is_named(challenge, folder, more, said):
     ran = batch(entries(challenge("proof-only"), "a"), *more, folder=folder)
 
     assert (ran.code, said in ran.err) == (2, True), ran.err
+
+
+def test_a_finished_evaluation_is_kept_over_an_upgrade_and_after_a_failed_audit(
+    challenge, cli, server, monkeypatch
+):
+    made = entries(challenge("escalation", {"config.judging.mode": "record-only"}), "a")
+    server.respond = lambda asked: error(400, "No") if duty(asked) == "ruling" else accept(asked)
+    first = batch(made)
+    rows, dossier = first.rows, Path("run/dossiers/a/dossier.json").read_bytes()
+    assert rows[0]["result"]["escalation"]["error"] == {"code": "provider_http_failed"}
+    assert "the second committee failed on 1 row" in first.out
+    server.requests.clear()
+    monkeypatch.setitem(implementation(), "content_sha256", "0" * 64)
+
+    assert [batch(made).rows for _ in range(2)] == [rows] * 2
+    assert (Path("run/dossiers/a/dossier.json").read_bytes(), server.requests) == (dossier, [])
+    assert cli("audit", "run").code == 0
+
+
+def test_old_scores_go_before_anything_is_spent(challenge, server):
+    made = entries(challenge("proof-only"), "edited", "kept", "withdrawn")
+    batch(made)
+    shutil.rmtree("entries/withdrawn")
+    Path("entries/edited/proof.md").write_text("Another proof.")
+    seen = []
+    server.respond = lambda asked: seen.extend(Path("run").rglob("score.json")) or accept(asked)
+
+    batch(made)
+
+    assert [path.parent.name for path in seen] == ["kept"]
+
+
+def test_folders_that_differ_only_in_spaces_are_different_submissions(challenge):
+    ran = batch(entries(challenge("proof-only"), "bob", "bob ", " "))
+
+    assert {row["id"]: row["status"] for row in ran.rows} == dict.fromkeys(["%20", "bob", "bob%20"], "ok")
+
+
+def test_reuse_recovers_a_row_whose_totals_an_outage_has_spent(challenge, cli, server):
+    made = entries(challenge("proof-only", {"config.limits.total_provider_requests": 2}), "a")
+    server.respond = lambda asked: error(500, "Oops")
+    batch(made)
+    server.respond = accept
+
+    assert "--out NEW --reuse OLD" in batch(made).out
+    assert cli.batch("entries", *options(made, "--reuse", "run"), out="new", model=None).statuses == ["ok"]

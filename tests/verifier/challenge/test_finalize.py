@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.challenges import DROP, change, code_of, read, read_chain, write_rehashed
-from tests.support.schema_judge import accept, asking_for, reject
+from tests.support.fake_server import Answer
+from tests.support.schema_judge import accept, asking_for, reject, schema_of, simplest
 from verifier import VerifierError, phases
 
 ALL_PHASES = ("review-initial", "followup", "review-final", "finalize")
@@ -112,6 +113,20 @@ def edited(chain, path, value):
     return forged
 
 
+def accepted_edits(chain, every):
+    accepted = []
+    for path, value in every:
+        write_rehashed(edited(chain, path, value))
+        try:
+            asyncio.run(
+                phases.finalize(*(f"{name}.json" for name in chain), score="s.json", dossier="d.json")
+            )
+            accepted.append(".".join(map(str, path)))
+        except VerifierError:
+            pass
+    return accepted
+
+
 # What nothing else determines: when and where, and what a judge said that no later prompt or decision holds.
 OBSERVED = re.compile(
     r"intake\.data\.(created_at_ns|implementation\.version)"
@@ -127,7 +142,7 @@ SOLE_VERDICT = ["final-review.data.decision.judgment.reason", "final-review.data
 @pytest.mark.parametrize("judging", [None, ESCALATED], ids=["one reviewer", "escalation by regions"])
 def test_no_edit_of_any_derivable_field_gets_through(finished, judging):
     finished({"config.judging": judging, "config.limits.max_followups": 1} if judging else {})
-    chain, accepted = read_chain(), []
+    chain = read_chain()
     every = [(path, value) for path, value in leaves(chain) if path[1] not in ("parents", "sha256")]
     every = [
         (path, value)
@@ -135,15 +150,7 @@ def test_no_edit_of_any_derivable_field_gets_through(finished, judging):
         if path[2:4] != ("implementation", "files") or "cli/m" in path[4]
     ]
 
-    for path, value in every:
-        write_rehashed(edited(chain, path, value))
-        try:
-            asyncio.run(
-                phases.finalize(*(f"{name}.json" for name in chain), score="s.json", dossier="d.json")
-            )
-            accepted.append(".".join(map(str, path)))
-        except VerifierError:
-            pass
+    accepted = accepted_edits(chain, every)
 
     assert len(every) > 200
     assert [path for path in accepted if not OBSERVED.fullmatch(path)] == ([] if judging else SOLE_VERDICT)
@@ -213,3 +220,41 @@ def test_a_score_that_cannot_be_written_leaves_no_dossier(challenge, cli):
         code_of(cli(*without_score, "--score-dir", "out", "--score-path", "s.json"))
         == "manifest_score_path_binding"
     )
+
+
+@pytest.mark.parametrize("salt", ["", "pepper"])
+def test_an_escalation_cannot_be_edited_away(challenge, server, monkeypatch, salt):
+    monkeypatch.setenv("LLMV_ESCALATION_SALT", salt)
+    made = challenge("escalation").ready().through("review-initial")
+    monkeypatch.delenv("LLMV_ESCALATION_SALT")
+    drawn = read("initial-review")["data"]["selection"]
+    undrawn = {
+        "inputs": {"salt_sha256": "0" * 64} | drawn["inputs"],
+        "sha256": "1" + "0" * 64,
+        "selected": False,
+    }
+
+    forge(read_chain(), f"{REVIEW}.selection", drawn | undrawn)
+
+    assert refusal(made) == "escalation_selection_binding"
+
+
+@pytest.mark.parametrize(("fails", "model"), [("ruling", "compatible:judge"), ("review", "anthropic:judge")])
+def test_a_failed_audit_is_replayed_too(challenge, server, fails, model):
+    def respond(asked):
+        schema = asked.body.get("output_config", {}).get("format", {}).get("schema") or schema_of(asked)[1]
+        broken = {"ruling": "ruling", "review": "findings"}[fails] in schema["properties"]
+        return Answer("Not JSON" if broken else simplest(schema))
+
+    server.respond = respond
+    edits = {"config.judging.mode": "record-only", "config.provider.model": model}
+    challenge("escalation", edits).ready().through("review-initial", "finalize")
+    chain = read_chain()
+
+    accepted = accepted_edits(
+        chain, [leaf for leaf in leaves(chain) if leaf[0][:3] == ("initial-review", "data", "escalation")]
+    )
+
+    assert chain["initial-review"]["data"]["escalation"]["status"] == "failed"
+    observed = r".*(\.events\..*|\.truncated|provenance\.(endpoint|returned_model|request_id))"
+    assert [path for path in accepted if not re.fullmatch(observed, path)] == []

@@ -19,6 +19,7 @@ from tests.support.fake_server import HANG_UP, Answer, Raw, error
 from tests.support.schema_judge import accept, agreeable, duty, reject, simplest
 from verifier import InputError, phases
 from verifier.challenge.reviewing import sitting
+from verifier.challenge.reviewing.totals import spent_in
 
 KEY = "sk-test-0123456789"
 DECOMPOSED = {"config.judging.escalation": {"profile": "builtin:math-decomposed-v1"}}
@@ -308,7 +309,8 @@ def test_an_escalation_resumes_from_its_failure_file_alone(failed_escalation, se
     assert failed_escalation.run("review-initial", "--resume", "first.json").code == 0
 
     assert duties(server) == {"ruling": 1}
-    failed_escalation.through("finalize")
+    failed_escalation.through("review-initial", "finalize")  # the journal has those answers now
+    assert duties(server) == {"ruling": 1}
     assert read("initial-review")["data"]["provenance"]["attempts"] == 4
 
 
@@ -369,3 +371,21 @@ async def test_the_library_runs_the_phases_and_a_function_makes_them_a_simulatio
     assert (await phases.finalize(*files, score="score.json", dossier="dossier.json"))["data"]["judgment"][
         "valid"
     ]
+
+
+def test_a_resume_that_fails_before_its_first_call_passes_on_what_it_was_given(failed_escalation, server):
+    options = ("--resume", "first.json", "--failure-out", "second.json", "--base-url", "mistyped")
+    assert code_of(failed_escalation.run("review-initial", *options)) == "base_url"
+
+    assert failed_escalation.run("review-initial", "--resume", "second.json").code == 0
+    assert duties(server) == {"ruling": 1}
+
+
+def test_attempts_at_an_earlier_address_stay_charged(challenge, server):
+    made = challenge("proof-only").ready()
+    server.respond = lambda asked: error(500, "Oops") if "/old/" in asked.path else accept(asked)
+    made.run("review-initial", "--base-url", f"{server.url}/old")
+
+    made.through("review-initial", "finalize")
+
+    assert spent_in(read("initial-review")["data"])[0] == len(server.requests) == 3

@@ -46,8 +46,10 @@ def submission_directory(tree: Tree, config: Config, given: str) -> str:
             raise Broken("unsafe_path", f"The submission is named from the challenge's root. {PATH_ADVICE}")
         if selector and not Path(path).is_relative_to(selector.directory):
             raise Broken("submission_outside_directory", f"Name a folder under {selector.directory}.")
-    for protected in tree.read_paths | ({selector.path} if selector else set()):
-        keep_outside(tree.root / protected, tree.root / (selector.directory if selector else path))
+    if selector:
+        keep_outside(tree.root / selector.path, tree.root / selector.directory)
+    for protected in tree.read_paths:
+        keep_outside(tree.root / protected, tree.root / path)
     return path
 
 

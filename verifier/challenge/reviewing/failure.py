@@ -1,5 +1,6 @@
 """The failure file of a review, and resuming an escalation from one."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +18,9 @@ from verifier.challenge.reviewing.sitting import PARALLEL, Sitting
 _STAGE = "review_failure"
 
 
-def failure_file(sitting: Sitting, error: BaseException, *, simulated: bool) -> Json:
+def failure_file(
+    sitting: Sitting, error: BaseException, inherited: Sequence[Receipt], *, simulated: bool
+) -> Json:
     seen = Diagnostics(sitting.asked, with_grants=sitting.chain.rulebook.has_committee)
     data = {
         "phase": sitting.phase,
@@ -26,8 +29,9 @@ def failure_file(sitting: Sitting, error: BaseException, *, simulated: bool) -> 
         "truncated": seen.truncated,
         "publishable": False,
     }
-    if sitting.selection:
-        receipts = sitting.allowance.receipts
+    # Before the first call the journal has not been read, and a checkpoint must not say that it is empty.
+    if sitting.selection and (sitting.asked or inherited):
+        receipts = sitting.allowance.receipts if sitting.asked else inherited
         elapsed = max((receipt.finished for receipt in receipts), default=0)
         # Only valid replies are needed again. The others are in `calls`, within its caps.
         kept = [asdict(receipt) | ({"reply": None} if receipt.error else {}) for receipt in receipts]
@@ -50,7 +54,9 @@ def receipts_in(sitting: Sitting, file: Any) -> list[Receipt]:
                 "escalation_resume_phase", f"Resume from a failure of the {sitting.phase} review."
             )
         check_child(sitting.chain, file, _STAGE)
-        checkpoint = file["data"]["escalation_checkpoint"]
+        if not (checkpoint := file["data"].get("escalation_checkpoint")):
+            message = "That try ended before its first call. Resume from an earlier file, or without one."
+            raise InputError("escalation_checkpoint_missing", message)
         if checkpoint["status"] != "settled":
             message = (
                 "That try had not ended. Run the same command without --resume: its journal has the answers."

@@ -33,6 +33,10 @@ def in_dialect(error: VerifierError) -> VerifierError:
     return type(error)(_DIALECT_CODES[error.code], error.message) if error.code in _DIALECT_CODES else error
 
 
+class NeverAsked(CallFailed):
+    """In a replay: the record has no such call, as when the one that it waited for had failed."""
+
+
 @dataclass(slots=True)
 class Entry:
     name: str
@@ -87,6 +91,9 @@ class Minutes:
         self._entries.append(entry)
         try:
             value: T = await self._run.ask(entry.name, entry.call)
+        except NeverAsked:
+            self._entries.remove(entry)
+            raise
         except VerifierError as error:
             entry.error = in_dialect(error).code
             if isinstance(error, CallFailed):

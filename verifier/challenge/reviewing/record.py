@@ -12,6 +12,7 @@ from committee.review.regions import lines_of
 from verifier.challenge.chain import Chain
 from verifier.challenge.dialect.judging import frozen
 from verifier.challenge.reviewing.minutes import Entry, Minutes
+from verifier.challenge.reviewing.totals import charges
 
 # The stages that each one waits for.
 _WAITS_FOR = {
@@ -63,10 +64,7 @@ def proceedings(chain: Chain, minutes: Minutes, *, alone: bool = False) -> Json:
         "provenance": {
             "protocol": minutes.team.protocol,
             "committee_sha256": digest(frozen(minutes.team)),
-            "attempts": sum(len(entry.receipts) for entry in minutes.entries),
-            "allotted_completion_tokens": sum(
-                one.output_limit for e in minutes.entries for one in e.receipts
-            ),
+            **charges(receipt for entry in minutes.entries for receipt in entry.receipts),
             "elapsed_seconds": max((timed.finished for timed in timeline), default=0),
         },
         "execution": {

@@ -16,11 +16,12 @@ T = TypeVar("T")
 @dataclass(frozen=True, slots=True)
 class Recorded:
     report: Any
-    origin: Origin
+    origin: Origin | None
     tokens: Tokens | None = None
     attempts: int = 1
     started: float = 0
     finished: float = 0
+    error: str | None = None
 
 
 class RecordedRun:
@@ -36,12 +37,14 @@ class RecordedRun:
         allowance.take_up(name, "", ())
         found = self._find(name.removeprefix(allowance.scope))
         receipt = Receipt(
-            name, "", limit, found.started, found.finished, None, found.origin, None, found.tokens
+            name, "", limit, found.started, found.finished, found.error, found.origin, None, found.tokens
         )
         for _ in range(found.attempts):
             allowance.begin(name, limit, now=0)
             allowance.release_clock(now=0)
             allowance.end(limit, receipt)
+        if found.error:
+            raise CallFailed(found.error, f"{name}: the record says that this call failed.")
         try:
             return call.read(found.report)
         except InvalidReply as invalid:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from committee.calls.allowance import Allowance
 from committee.calls.call import Run
 from committee.calls.errors import CallFailed, VerifierError
 from committee.calls.shapes import Broken, Json
@@ -11,7 +10,7 @@ from committee.calls.text import digest
 from committee.review.briefing import Briefing
 from committee.review.catalogs import ESCALATION_PROTOCOL
 from committee.review.cited.form import CitedForm
-from committee.review.escalation import Escalated, draw, escalate
+from committee.review.escalation import Escalated, escalate
 from committee.review.protocol import Round, deliberate
 from committee.review.team import Committee, Escalation
 from verifier.challenge.chain import Chain
@@ -21,22 +20,11 @@ from verifier.challenge.reviewing.diagnostics import Diagnostics
 from verifier.challenge.reviewing.minutes import Entry, Minutes
 from verifier.challenge.reviewing.record import decision_of, proceedings, review_data
 from verifier.challenge.reviewing.terms import ChallengeTerms
+from verifier.challenge.reviewing.totals import allowance_for, charges
 from verifier.challenge.scores import final_scores
 
 PARALLEL = "parallel-children-v1"
 SUBSTITUTES = ("simulation", "function")
-_LONGEST_ROUND_SECONDS = 1200
-_TOTALS = ("attempts", "allotted_completion_tokens")
-
-
-def selection_for(chain: Chain, salt: str | None) -> Json | None:
-    """Whether an escalation's second committee sits. It is drawn once, for both rounds."""
-    wrapper = chain.rulebook.judging
-    if not isinstance(wrapper, Escalation):
-        return None
-    if chain.review:
-        return dict(chain.review["selection"])
-    return draw(wrapper, salt, **{key: chain.bindings[key] for key in ("submission", "config", "verifier")})
 
 
 @dataclass
@@ -57,7 +45,7 @@ class Sitting:
         case = case_of(self.chain, self._terms, escalated=self._escalated)
         self._briefing = Briefing(case, CitedForm(case, self._terms, self.live))
         self.phase = "final" if self._terms.final else "initial"
-        self.allowance = _allowance(self.chain, self.phase)
+        self.allowance = allowance_for(self.chain, self.phase)
 
     @property
     def asked(self) -> list[Entry]:
@@ -68,8 +56,7 @@ class Sitting:
             for entry in self.minutes[child].entries
         ]
 
-    async def hold(self, run: Run, failed: Mapping[str, Json] | None = None) -> Chain:
-        """`failed` holds the records of children whose failure is being replayed."""
+    async def hold(self, run: Run) -> Chain:
         judging = self.chain.rulebook.judging
         rounds: Mapping[str, Round]
         if isinstance(judging, Committee):
@@ -77,18 +64,19 @@ class Sitting:
             data = review_data(self.chain, self.minutes[""], rounds[""], escalated=False)
         else:
             assert self.selection
-            self.entries |= self._carried() | dict(failed or {})
+            self.entries |= self._carried()
             outcome = await escalate(
                 run,
                 judging,
                 lambda child, team: self._child(run, child, team),
                 selected=self.selection["selected"],
             )
-            rounds, data = (
-                {str(k): v for k, v in outcome.completed.items()},
-                self._escalation_data(judging, outcome),
-            )
-        providers = {one.origin.provider for entry in self.asked for one in entry.receipts if one.origin}
+            rounds = {str(child): held for child, held in outcome.completed.items()}
+            data = self._escalation_data(judging, outcome)
+        used = [receipt for entry in self.asked for receipt in entry.receipts]
+        if superseded := [receipt for receipt in self.allowance.receipts if receipt not in used]:
+            data["provenance"]["superseded"] = charges(superseded)
+        providers = {receipt.origin.provider for receipt in used if receipt.origin}
         return self.chain.extended(data, rounds, simulated=not providers.isdisjoint(SUBSTITUTES))
 
     async def _deliberate(self, run: Run, child: str, team: Committee) -> Round:
@@ -165,7 +153,7 @@ class Sitting:
             "provenance": {
                 "protocol": ESCALATION_PROTOCOL,
                 "committee_sha256": digest(frozen(wrapper)),
-                **{total: sum(one[total] for one in spent) for total in _TOTALS},
+                **{total: sum(one[total] for one in spent) for total in charges(())},
                 "elapsed_seconds": elapsed,
             },
         }
@@ -174,19 +162,3 @@ class Sitting:
 def record_in(entry: Json) -> Json:
     """A child's calls and totals, whether it completed or failed."""
     return dict(entry["review"] if entry["status"] == "completed" else entry["failure"]["state"])
-
-
-def _allowance(chain: Chain, phase: str) -> Allowance:
-    """What the first round left of the challenge's totals. An edited submission or config starts anew."""
-    limits, spent = chain.rulebook.config.limits, chain.review["provenance"] if chain.review else {}
-    codes = ("review_budget_exhausted", "provider_time_budget")
-    if chain.rulebook.has_committee:
-        codes = ("committee_review_budget_exhausted",) * 2
-    return Allowance(
-        f"{phase}@{digest([chain.rulebook.digest, chain.submission.digest])[:8]}/",
-        limits.total_provider_requests - spent.get("attempts", 0),
-        (limits.total_review_tokens or float("inf")) - spent.get("allotted_completion_tokens", 0),
-        min(_LONGEST_ROUND_SECONDS, round(limits.total_review_seconds - spent.get("elapsed_seconds", 0), 6)),
-        limits.max_concurrent_calls,
-        *codes,
-    )
