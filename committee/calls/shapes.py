@@ -102,7 +102,8 @@ def choice(code: str, words: object) -> Any:
 
 
 def between(least: int, most: int, code: str = "integer_range") -> Any:
-    return rule(code, f"Write a whole number from {least:,} to {most:,}.", ge=least, le=most)
+    wanted = f"a whole number from {least:,} to {most:,}" if least < most else f"the whole number {least}"
+    return rule(code, f"Write {wanted}.", ge=least, le=most)
 
 
 def number(least: float, most: float) -> Any:
