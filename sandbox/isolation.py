@@ -33,6 +33,8 @@ def container_config(
         "Hostname": "sandbox",
         "Labels": dict(labels),
         "Healthcheck": {"Test": ["NONE"]},
+        # The namespace is still a new one. Skipping Docker's own set-up of it cuts a start to a third.
+        "NetworkDisabled": True,
         "OpenStdin": True,
         "StdinOnce": True,
         "HostConfig": {

@@ -45,9 +45,12 @@ def fails(action):
         return errno.errorcode.get(getattr(error, "errno", None), "no module")
 
 status = dict(line.split(":\\t", 1) for line in open("/proc/self/status").read().splitlines())
+server = socket.create_server(("127.0.0.1", 0))
 tmp = next(line for line in open("/proc/mounts") if " /tmp " in line)
 print(json.dumps({
     "interfaces": [name for _, name in socket.if_nameindex()],
+    "namespace": os.readlink("/proc/self/ns/net"),
+    "loopback": fails(lambda: socket.create_connection(server.getsockname())),
     "user": [os.getuid(), os.getgid()],
     "capabilities": int(status["CapBnd"], 16),
     "no_new_privileges": status["NoNewPrivs"],
@@ -73,8 +76,10 @@ def test_a_program_is_confined_and_sees_no_key(execute, monkeypatch):
 
     seen = execution["result"]
     assert not [name for name in seen.pop("environment") if "API_KEY" in name or "DOCKER" in name]
+    assert seen.pop("namespace") != str(Path("/proc/self/ns/net").readlink())
     assert seen == {
         "interfaces": ["lo"],
+        "loopback": None,
         "user": [65534, 65534],
         "capabilities": 0,
         "no_new_privileges": "1",
