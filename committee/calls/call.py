@@ -130,3 +130,12 @@ class Run(Protocol):
 
     async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
         """Let every branch finish, then give the results, or the first error, in listed order."""
+
+
+def later(make: Callable[..., Any], *arguments: object) -> Callable[[], Awaitable[Any]]:
+    """A `fetch` for `Run.once`, from a plain function."""
+
+    async def fetch() -> Any:
+        return make(*arguments)
+
+    return fetch

@@ -1,6 +1,6 @@
 """What the scheduler needs from a provider."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -101,3 +101,7 @@ def token_bound(request: Request) -> Tokens:
     """No tokenizer makes more than one token of a byte."""
     size = sum([block.size for block in request.prompt.blocks]) + request.schema.size
     return Tokens(size + _FRAMING_TOKENS, request.output_limit)
+
+
+def worth_warming(models: Mapping[str, Model]) -> list[str]:
+    return [name for name, model in models.items() if model.pays_to_cache]

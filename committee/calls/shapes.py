@@ -172,11 +172,10 @@ def within(*path: Step) -> Iterator[None]:
 
 
 @contextmanager
-def located(where: object, *path: Step) -> Iterator[None]:
+def located(where: object) -> Iterator[None]:
     """Turns a broken rule into an error that names the file and the field."""
     try:
-        with within(*path):
-            yield
+        yield
     except Broken as broken:
         place = f"{where}, field {broken.field}" if broken.path else where
         error = LocatedError(broken.code, f"{place}: {broken.advice}")

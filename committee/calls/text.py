@@ -4,6 +4,7 @@ import hashlib
 import json
 from functools import cache
 from importlib.resources import files
+from string import Template
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
 
@@ -35,3 +36,8 @@ def shortened(text: str, limit: int = 300) -> str:
 @cache
 def packaged_text(package: str, path: str) -> str:
     return files(package).joinpath(path).read_text(encoding="utf-8").strip()
+
+
+def packaged_prompt(package: str, path: str, **values: str) -> str:
+    """The file with each `$name` filled in. A `$` within a value stays as it is."""
+    return Template(packaged_text(package, path)).substitute(values)

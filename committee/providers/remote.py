@@ -13,13 +13,14 @@ import httpx
 from committee.calls.allowance import Origin
 from committee.calls.call import Judge
 from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Bookmark, Fault, Remedy, Reply, Request
+from committee.calls.shapes import Json
 from committee.calls.text import shortened
 from committee.providers.background import Background
 from committee.providers.faults import ServerError, sort_error
 from committee.providers.http import Connection, Response
 from committee.providers.targets import Target
 from committee.providers.wire import chat, messages, responses
-from committee.providers.wire.common import Json, Sending, Wire, count
+from committee.providers.wire.common import Sending, Wire, count
 from committee.providers.wire.events import parse_events
 
 _WIRES: Mapping[str, Wire] = {"chat": chat, "responses": responses, "messages": messages}

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from string import Template
 
 from committee.calls.call import Block, Call, Prompt
 from committee.calls.errors import CallFailed
-from committee.calls.text import canonical_json, packaged_text, text_digest
+from committee.calls.text import canonical_json, packaged_prompt, text_digest
 from committee.review.case import Case
 from committee.review.form import Expected, Form, Report
 from committee.review.regions import Region, lines_of, numbered
@@ -112,7 +111,7 @@ def _fenced(name: str, text: str) -> str:
 
 
 def _filled(file: str, **values: str) -> str:
-    return Template(packaged_text(__package__, f"prompts/{file}.md")).substitute(values)
+    return packaged_prompt(__package__, f"prompts/{file}.md", **values)
 
 
 @lru_cache(maxsize=16)

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from string import Template
 from typing import Any, TypeVar
 
 import anyio
@@ -16,7 +15,7 @@ from committee.calls.call import Call
 from committee.calls.errors import InvalidReply, RunStopped
 from committee.calls.model import Bookmark, Fault, Model, Remedy, Reply, Request, token_bound
 from committee.calls.money import FREE, Charge
-from committee.calls.text import canonical_json, digest, packaged_text
+from committee.calls.text import canonical_json, digest, packaged_prompt
 from committee.calls.usage import Outcome, Tally, Usage
 from committee.journal.interface import Attempt, History, Journal
 from committee.scheduling.attempt import ABANDONED, NEVER_SENT, Answer, Meter, judge_response, send
@@ -123,8 +122,7 @@ class LiveRun:
         while True:
             prompt = call.prompt
             if broken_rule:
-                correction = Template(packaged_text(__package__, "reask.md"))
-                prompt = prompt.followed_by(correction.substitute(rule=broken_rule))
+                prompt = prompt.followed_by(packaged_prompt(__package__, "reask.md", rule=broken_rule))
             request = model.request(call.judge, prompt, call.schema)
             attempt = self._bookmarked_attempt if call.judge.long_running else self._attempt
             result = await attempt(name, key, call, model, request)

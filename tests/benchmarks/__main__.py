@@ -1,7 +1,6 @@
 """Measure against baselines: `python -m tests.benchmarks [cpu] [makespan] [memory] [containers]`."""
 
 import argparse
-import asyncio
 import json
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from statistics import mean, median
 
 from tests.benchmarks import containers
 from tests.benchmarks.workload import CALLS_A_ROW, latency, write_rows
-from tests.support.fake_server import FakeServer, by_the_script
+from tests.support.fake_server import FakeServer, by_the_script, slowly
 
 
 class Bench:
@@ -45,11 +44,7 @@ class Bench:
             yield f"CPU a call, cap {cap}: {ours:.2f} ms against {bare:.2f} ms", ours / bare, 4
 
     def makespan(self):
-        async def slowly(asked):
-            await asyncio.sleep(latency(asked))
-            return by_the_script(asked)
-
-        rows, self.server.respond = self.options.rows or 3000, slowly
+        rows, self.server.respond = self.options.rows or 3000, slowly(latency)
         ours, bare = self.side_by_side("seconds", rows, 64, self.options.repeats or 1)
         self.server.respond = by_the_script
         yield f"Makespan of {rows:,} rows, cap 64: {ours:.1f} s against {bare:.1f} s", ours / bare, 1.05

@@ -3,12 +3,12 @@
 import asyncio
 import json
 import subprocess
-import threading
 from pathlib import Path
 
 from aiohttp import web
 
 from sandbox.owners import OWNER_LABEL
+from tests.support.serving import ThreadedServer
 
 PINNED = "python@sha256:" + "0" * 64
 
@@ -28,30 +28,15 @@ def children_of(pid):
     return [int(child) for text in listed for child in text.split()]
 
 
-class FakeEngine:
+class FakeEngine(ThreadedServer):
     """Keeps containers by name, and cannot run one. `faults` maps an action to a status, or to a delay."""
 
     def __init__(self, socket):
         self.socket, self.faults, self.containers = socket, {}, {}
         self.info = {"NCPU": 2, "MemoryLimit": True, "PidsLimit": True, "CpuCfsQuota": True}
 
-    def __enter__(self):
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
-        return self
-
-    def __exit__(self, *_):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    async def _start(self):
-        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.05)
-        await self._runner.setup()
-        await web.UnixSite(self._runner, str(self.socket)).start()
+    async def _listen(self, runner):
+        await web.UnixSite(runner, str(self.socket)).start()
 
     async def _handle(self, request):
         *_, kind, last = request.path.split("/")

@@ -4,12 +4,12 @@ import asyncio
 import inspect
 import json
 import re
-import threading
 from dataclasses import dataclass, field
 
 from aiohttp import web
 
 from tests.support import fake_wires
+from tests.support.serving import ThreadedServer
 
 
 @dataclass
@@ -94,7 +94,17 @@ def by_the_script(asked):
     return Answer(report(asked, "FLAW" not in asked.proof))
 
 
-class FakeServer:
+def slowly(seconds, judge=by_the_script):
+    """`judge`, after a delay. `seconds` is a number, or a function of the request."""
+
+    async def respond(asked):
+        await asyncio.sleep(seconds(asked) if callable(seconds) else seconds)
+        return judge(asked)
+
+    return respond
+
+
+class FakeServer(ThreadedServer):
     """Set `respond` to a function, plain or async, from `Asked` to `Answer`, `Raw` or `HANG_UP`."""
 
     def __init__(self, *, keep_requests=True):
@@ -106,34 +116,9 @@ class FakeServer:
         self.in_flight = self.peak = 0
         self.billed_input = self.billed_output = 0
 
-    def __enter__(self):
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self._run(self._start())
-        return self
-
-    def __exit__(self, *_):
-        self._run(self._stop())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    def _run(self, work):
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    async def _start(self):
-        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.05)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
-
-    async def _stop(self):
-        await self._runner.cleanup()
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+    async def _listen(self, runner):
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
+        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
 
     async def _handle(self, request):
         if request.method != "POST" or request.path.rpartition("/")[2] not in fake_wires.BY_PATH:

@@ -28,7 +28,7 @@ from verifier.challenge.dialect.values import is_safe_path
 from verifier.challenge.dossier import accepted_results, dossier_of
 from verifier.challenge.running.client import RunnerClient
 from verifier.challenge.running.rounds import run_round
-from verifier.challenge.verification import verified
+from verifier.challenge.verification import continued, verified
 
 __all__ = [
     "experiments",
@@ -70,7 +70,7 @@ async def intake(root: Place, *, out: Place, **package: Unpack[Package]) -> Json
     if os.environ.get("YUKON_ACCEPTED_RESULTS"):
         message = "This release cannot look up prior results. Unset YUKON_ACCEPTED_RESULTS."
         raise InputError("prior_results_unavailable", message)
-    return _written(begin(rulebook, submission, new_stamp(rulebook, os.environ.get(SALT_VARIABLE))), out)
+    return _written(begin(rulebook, submission, new_stamp(rulebook, _salt())), out)
 
 
 async def simulate(root: Place, *, script: Place, out: Place, **package: Unpack[Package]) -> Json:
@@ -177,7 +177,7 @@ async def finalize(
         message = "The first review gave a judgment. Leave out --followup and --final-review."
         raise InputError("unexpected_followup_artifacts", message)
     if len(later) == 2:
-        chain = await _chain([*inputs, *later], expected_intake)
+        chain = await continued(chain, [files.read_artifact(place) for place in later], _salt())
     if chain.simulated:
         message = "A script or a function stood in for a model here. Review it on a real one."
         raise InputError("simulation_cannot_publish_score", message)
@@ -215,8 +215,11 @@ def _load(
 
 async def _chain(inputs: Sequence[Place], expected_intake: str | None) -> Chain:
     expected = expected_intake or os.environ.get("LLMV_EXPECTED_INTAKE")
-    salt = os.environ.get(SALT_VARIABLE) or None
-    return await verified([files.read_artifact(place) for place in inputs], expected, salt)
+    return await verified([files.read_artifact(place) for place in inputs], expected, _salt())
+
+
+def _salt() -> str | None:
+    return os.environ.get(SALT_VARIABLE) or None
 
 
 async def _run(

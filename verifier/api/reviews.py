@@ -8,6 +8,7 @@ from pathlib import Path
 
 from committee.calls.allowance import Receipt
 from committee.calls.errors import InputError, VerifierError
+from committee.calls.model import worth_warming
 from committee.calls.shapes import Json
 from committee.review.escalation import SALT_VARIABLE
 from committee.scheduling.live import LiveRun
@@ -72,7 +73,7 @@ async def _hold(
     async with AsyncExitStack() as stack:
         session = await Session.open(judges, settings, limits, journal, stack)
         engine = session.engine
-        sitting.warm = [name for name, model in engine.models.items() if model.pays_to_cache]
+        sitting.warm = worth_warming(engine.models)
         caller = engine.scheduler.caller(own_lane=False)
         # A stand-in's attempts must not use up the totals of the real review.
         row_id = sitting.chain.bindings["evaluation_id"] + " (simulated)" * simulated

@@ -69,13 +69,18 @@ def sealed(stage: str, bindings: Json, parents: list[str], data: Json, *, simula
     return body | {"sha256": digest(body)}
 
 
+def salt_digest(rulebook: Rulebook, salt: str | None) -> str | None:
+    """Only an escalation makes a draw, so nothing else is bound to the salt."""
+    return text_digest(salt) if salt and len(rulebook.teams) > 1 else None
+
+
 def new_stamp(rulebook: Rulebook, salt: str | None) -> Json:
     """What makes one intake differ from another of the same bytes."""
+    salted = salt_digest(rulebook, salt)
     return {
         "evaluation_id": uuid.uuid4().hex,
         "created_at_ns": time.time_ns(),
-        "context": _LOCAL_CONTEXT
-        | ({SALT_KEY: text_digest(salt)} if salt and len(rulebook.teams) > 1 else {}),
+        "context": _LOCAL_CONTEXT | ({SALT_KEY: salted} if salted else {}),
         "implementation": implementation(),
     }
 

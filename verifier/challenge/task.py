@@ -2,19 +2,19 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from committee.calls.call import Block, Record, Run
+from committee.calls.call import Block, Record, Run, later
 from committee.calls.errors import CallFailed, InputError
-from committee.calls.model import Model
+from committee.calls.model import Model, worth_warming
 from committee.calls.shapes import Json
-from committee.calls.text import canonical_json, digest, encodable, text_digest
-from verifier.challenge.chain import Chain, begin, new_stamp
+from committee.calls.text import canonical_json, digest, encodable
+from verifier.challenge.chain import Chain, begin, new_stamp, salt_digest
 from verifier.challenge.dialect.manifest import MANIFEST
 from verifier.challenge.dialect.rulebook import Rulebook
 from verifier.challenge.dialect.strict_json import same
@@ -61,7 +61,7 @@ class ChallengeTask:
 
     def __init__(self, rulebook: Rulebook, execute: Execute = print_nothing, salt: str | None = None) -> None:
         self._rulebook, self._execute, self._salt = rulebook, execute, salt
-        self._salt_digest = text_digest(salt) if salt and len(rulebook.teams) > 1 else None
+        self._salt_digest = salt_digest(rulebook, salt)
         judging = rulebook.judging
         self.setup = Block(
             canonical_json(
@@ -94,18 +94,19 @@ class ChallengeTask:
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Scored:
         chain = await self._intake(run, json.loads(fields["snapshot"]))
-        draw = _later(selection_for, chain, self._salt)
+        draw = later(selection_for, chain, self._salt)
         selection = await run.once("selection", [chain.bindings, self._salt_digest], draw)
-        warm = [name for name in models if models[name].pays_to_cache]
+        warm = worth_warming(models)
         while not chain.review or chain.wants_followup:
             chain = await run_round(chain, self._execute, run)
             chain = await Sitting(chain, selection, live=True, warm=warm).hold(run)
-        finalize = _later(lambda: dossier_of(chain, time.time_ns()))
+        finalize = later(lambda: dossier_of(chain, time.time_ns()))
         data = (await run.once("dossier", chain.phases[-1]["sha256"], finalize))["data"]
-        if not same(data["yukon_projection"], score_file(chain)):
+        score = score_file(chain)
+        if not same(data["yukon_projection"], score):
             raise CallFailed("dossier_binding", "The stored dossier does not follow from the stored answers.")
         second: Json = {"escalation": _second_opinion(data["phases"][-1]["data"])} if selection else {}
-        return Scored(**score_file(chain), dossier=f"{_directory(fields)}/dossier.json", **second)
+        return Scored(**score, dossier=f"{_directory(fields)}/dossier.json", **second)
 
     async def _intake(self, run: Run, snapshot: Json) -> Chain:
         if "refusal" in snapshot:
@@ -118,7 +119,7 @@ class ChallengeTask:
                 self._salt_digest,
                 implementation()["content_sha256"],
             ]
-            stamp = await run.once("intake", inputs, _later(new_stamp, self._rulebook, self._salt))
+            stamp = await run.once("intake", inputs, later(new_stamp, self._rulebook, self._salt))
             return begin(self._rulebook, submission, stamp)
         except InputError as error:
             raise CallFailed(error.code, error.message) from None
@@ -133,13 +134,6 @@ class ChallengeTask:
 
     def summary(self) -> VerdictSummary:
         return VerdictSummary(alike_by="folder")
-
-
-def _later(make: Callable[..., Any], *arguments: object) -> Callable[[], Awaitable[Any]]:
-    async def fetch() -> Any:
-        return make(*arguments)
-
-    return fetch
 
 
 def _second_opinion(review: Json) -> Json:

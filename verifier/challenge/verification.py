@@ -30,7 +30,12 @@ _RUN_CODES = {
 async def verified(envelopes: Sequence[Any], expected_intake: str | None, salt: str | None) -> Chain:
     """`envelopes` are an evaluation's phases in order, as far as it has come."""
     chain = _intake(check_envelope(envelopes[0], "intake"), expected_intake)
-    for stage, envelope in zip(STAGES[1:], envelopes[1:], strict=False):
+    return await continued(chain, envelopes[1:], salt)
+
+
+async def continued(chain: Chain, envelopes: Sequence[Any], salt: str | None) -> Chain:
+    """`envelopes` are the phases that come after those of `chain`."""
+    for stage, envelope in zip(STAGES[len(chain.phases) :], envelopes, strict=False):
         check_child(chain, envelope, stage)
         if chain.review and not chain.wants_followup:
             raise InputError(

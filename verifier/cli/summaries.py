@@ -22,10 +22,10 @@ def closing_summary(summary: Mapping[str, Any], directory: Path | None) -> str:
     ]
     if second := summary.get("escalation"):
         lines += [("Escalated", f"{second['selected']:,} of the rows with a verdict")]
-        lines += [
-            ("", f"the committees disagree on {_some(ids)}") for ids in [second["disagreements"]] if ids
-        ]
-        lines += [("", f"the second committee failed on {_some(ids)}") for ids in [second["failed"]] if ids]
+        if ids := second["disagreements"]:
+            lines += [("", f"the committees disagree on {_some(ids)}")]
+        if ids := second["failed"]:
+            lines += [("", f"the second committee failed on {_some(ids)}")]
     if summary["agreement"]:
         lines += _agreement(summary["agreement"])
     if by := summary.get("by"):

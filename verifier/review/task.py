@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Callable, Mapping
-from string import Template
 
 from pydantic import TypeAdapter
 
-from committee.calls.call import Block, Record, Run
+from committee.calls.call import Block, Record, Run, later
 from committee.calls.errors import VerifierError
-from committee.calls.model import Model
+from committee.calls.model import Model, worth_warming
 from committee.calls.scope import Scoped
-from committee.calls.text import canonical_json, digest, packaged_text, text_digest
+from committee.calls.text import canonical_json, digest, packaged_prompt, packaged_text, text_digest
 from committee.review.briefing import Briefing
 from committee.review.case import Case
 from committee.review.escalation import Child, draw, escalate
@@ -37,9 +36,7 @@ class ReviewTask:
     def __init__(self, judging: Judging, rules: str | None = None, salt: str | None = None) -> None:
         rules = rules or packaged_text(__package__, "standard.md")
         self._judging, self._salt = judging, salt
-        self._standard = Template(packaged_text(__package__, "material.md")).substitute(
-            standard=rules.strip()
-        )
+        self._standard = packaged_prompt(__package__, "material.md", standard=rules.strip())
         self.setup = Block(
             canonical_json({"task": self.name, "committee": judging.model_dump(), "rules": rules})
         )
@@ -55,7 +52,7 @@ class ReviewTask:
             name: fields[name] for name in ReviewRow.model_fields if name != "proof" and name in fields
         }
         case = Case(self._standard, context, {"proof": fields["proof"]})
-        briefing, warm = Briefing(case, PlainForm()), [name for name in models if models[name].pays_to_cache]
+        briefing, warm = Briefing(case, PlainForm()), worth_warming(models)
         if isinstance(self._judging, Committee):
             return verdict_of(case, await deliberate(run, briefing, self._judging, warm=warm))
 
@@ -71,10 +68,7 @@ class ReviewTask:
         """By the row's content and who sits on the committees, so that no other edit changes the draw."""
         seats = [[member.id, member.persona] for team in wrapper.children.values() for member in team.members]
         bindings = {"submission": digest(fields), "config": digest(seats)}
-
-        async def fetch() -> bool:
-            return bool(draw(wrapper, self._salt, **bindings)["selected"])
-
+        fetch = later(lambda: bool(draw(wrapper, self._salt, **bindings)["selected"]))
         # Journalled, because an audit does not have the salt.
         inputs = [bindings, wrapper.seed, wrapper.probability, self._salt and text_digest(self._salt)]
         return bool(await run.once("draw", inputs, fetch))
@@ -92,8 +86,4 @@ class ReviewTask:
 async def _remembered(run: Run, error: VerifierError) -> Failure:
     """An audit finds only that an answer is missing, and learns from the journal why."""
     failure = {"code": error.code, "message": error.message}
-
-    async def fetch() -> object:
-        return failure
-
-    return Failure(**await run.once("failure of the escalation", failure, fetch))
+    return Failure(**await run.once("failure of the escalation", failure, later(lambda: failure)))

@@ -7,11 +7,10 @@ from typing import Any, Protocol
 from committee.calls.call import Prompt
 from committee.calls.model import Fault, Remedy, Reply, Request
 from committee.calls.money import Tokens
+from committee.calls.shapes import Json
 from committee.calls.text import encodable, shortened
 from committee.providers.quirks import Quirks
 from committee.providers.schemas import schema_to_send
-
-Json = dict[str, Any]
 
 _LARGEST_COUNT = 10**13
 

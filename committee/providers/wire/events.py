@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from committee.providers.wire.common import Json
+from committee.calls.shapes import Json
 
 
 def parse_events(stream: bytes) -> Iterator[Json]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from committee.calls.model import Fault, Remedy, Reply
 from committee.calls.money import Tokens
-from committee.providers.wire.common import Json, Sending, count, refused, reply_of, truncated, unfinished
+from committee.calls.shapes import Json
+from committee.providers.wire.common import Sending, count, refused, reply_of, truncated, unfinished
 
 PATH = "/messages"
 

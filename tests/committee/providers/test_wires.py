@@ -1,13 +1,12 @@
 """What each provider is sent, and how its replies are read, over real HTTP."""
 
-import asyncio
 import json
 
 import pytest
 
 from committee.providers.quirks import PROVIDERS
 from tests.support.command import SINGLE, proofs
-from tests.support.fake_server import Answer, Raw, by_the_script, report
+from tests.support.fake_server import Answer, Raw, report, slowly
 
 CHAT, BEARER = "chat/completions", "authorization"
 WIRES = pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"])
@@ -158,11 +157,7 @@ def test_an_error_event_after_a_200_is_sorted_like_any_other(cli, server, provid
 
 @pytest.mark.parametrize(("model", "at_once"), [("anthropic:m", 3), ("compatible:m", 4)])
 def test_reviewers_share_a_prefix_and_wait_for_the_one_who_pays_to_cache_it(cli, server, model, at_once):
-    async def slowly(asked):
-        await asyncio.sleep(0.2)
-        return by_the_script(asked)
-
-    server.respond = slowly
+    server.respond = slowly(0.2)
 
     cli.batch([{"problem": "P", "proof": "Step. " * 1000}], "--profile", "math-committee-v1", model=model)
 
@@ -177,11 +172,7 @@ def test_reviewers_share_a_prefix_and_wait_for_the_one_who_pays_to_cache_it(cli,
 def test_llamacpp_takes_its_limits_from_the_server(cli, server):
     server.pages["/props"] = {"total_slots": 2, "default_generation_settings": {"n_ctx": 4096}}
 
-    async def slowly(asked):
-        await asyncio.sleep(0.1)
-        return by_the_script(asked)
-
-    server.respond = slowly
+    server.respond = slowly(0.1)
 
     ran = cli.batch([*proofs(5), {"problem": "P", "proof": "word " * 4000}], *SINGLE, model="llamacpp:m")
 

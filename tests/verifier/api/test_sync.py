@@ -1,6 +1,5 @@
 """The blocking client."""
 
-import asyncio
 import subprocess
 import sys
 import threading
@@ -10,7 +9,7 @@ from functools import partial
 import pytest
 
 from tests.support.command import proofs
-from tests.support.fake_server import by_the_script
+from tests.support.fake_server import slowly
 from verifier import BudgetExhausted, InputError, RunStopped, SyncVerifier
 
 
@@ -22,11 +21,7 @@ def make(server):
 
 
 def test_many_threads_share_one_cap(make, server, tmp_path):
-    async def slowly(asked):
-        await asyncio.sleep(0.1)
-        return by_the_script(asked)
-
-    server.respond = slowly
+    server.respond = slowly(0.1)
 
     with make(max_concurrent_calls=4, journal=tmp_path) as v, ThreadPoolExecutor(12) as pool:
         verdicts = list(pool.map(lambda row: v.review(**row).valid, proofs(12)))

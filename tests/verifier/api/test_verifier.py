@@ -9,7 +9,7 @@ import pytest
 
 import verifier
 from tests.support.command import number_of, proofs
-from tests.support.fake_server import by_the_script, error
+from tests.support.fake_server import by_the_script, error, slowly
 from verifier import BudgetExhausted, CallFailed, CallOptions, InputError, LimitOptions, RunStopped, Verifier
 
 
@@ -24,14 +24,6 @@ async def until(condition):
     async with asyncio.timeout(30):
         while not condition():  # noqa: ASYNC110 (the server is in another thread)
             await asyncio.sleep(0.002)
-
-
-def slowly(seconds):
-    async def respond(asked):
-        await asyncio.sleep(seconds(asked) if callable(seconds) else seconds)
-        return by_the_script(asked)
-
-    return respond
 
 
 def test_every_public_name_can_be_imported():

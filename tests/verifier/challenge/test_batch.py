@@ -10,7 +10,7 @@ import pytest
 from tests.support.challenges import read, write_rehashed
 from tests.support.command import answers_in, wait_until
 from tests.support.engines import containers
-from tests.support.fake_server import error
+from tests.support.fake_server import error, slowly
 from tests.support.schema_judge import accept, asking_for, duty, reject
 from verifier.challenge.revision import implementation
 
@@ -127,11 +127,7 @@ def test_a_missing_engine_stops_the_batch_and_judges_nothing(challenge, server, 
 def test_time_in_the_hosts_queue_is_free(challenge, server):
     made = entries(challenge("proof-only", {"config.limits.total_review_seconds": 2}), *"abcdefghijkl")
 
-    async def slowly(asked):
-        await asyncio.sleep(0.2)
-        return accept(asked)
-
-    server.respond = slowly
+    server.respond = slowly(0.2, accept)
 
     assert (batch(made, "--max-concurrent-calls", 1).statuses, server.peak) == (["ok"] * 12, 1)
 

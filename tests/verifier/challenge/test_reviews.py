@@ -15,7 +15,7 @@ from committee.providers import targets
 from committee.providers.quirks import PROVIDERS
 from tests.support.challenges import change, code_of, read, read_chain, write_rehashed
 from tests.support.command import answers_in, wait_until
-from tests.support.fake_server import HANG_UP, Answer, Raw, error
+from tests.support.fake_server import HANG_UP, Answer, Raw, error, slowly
 from tests.support.schema_judge import accept, agreeable, duty, reject, simplest
 from verifier import InputError, phases
 from verifier.challenge.reviewing import sitting
@@ -234,11 +234,7 @@ def test_money_is_a_ceiling_too(challenge, server):
 
 
 def test_the_challenges_cap_is_kept_under_a_wider_host(challenge, server):
-    async def slowly(asked):
-        await asyncio.sleep(0.02)
-        return accept(asked)
-
-    server.respond = slowly
+    server.respond = slowly(0.02, accept)
     challenge("regions", {"config.limits.max_concurrent_calls": 2}).ready().through(
         "review-initial", "finalize"
     )

@@ -1,10 +1,9 @@
 """What judges are told: the organizer's words in the system message, and everyone else's as material."""
 
 import json
-from string import Template
 
 from committee.calls.shapes import Json
-from committee.calls.text import packaged_text
+from committee.calls.text import packaged_prompt
 from committee.review.case import Case
 from verifier.challenge.chain import Chain
 from verifier.challenge.dialect.manifest import MANIFEST
@@ -97,4 +96,4 @@ def _as_json(value: object) -> str:
 
 
 def _filled(name: str, **values: str) -> str:
-    return Template(packaged_text(__package__, f"prompts/{name}.md")).substitute(values)
+    return packaged_prompt(__package__, f"prompts/{name}.md", **values)

@@ -1,12 +1,13 @@
 """One committee's calls in one round, noted as they are asked."""
 
-from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from committee.calls.allowance import Allowance, Receipt
 from committee.calls.call import Call, Run
 from committee.calls.errors import CallFailed, VerifierError
+from committee.calls.scope import Scoped
 from committee.calls.shapes import Json
 from committee.calls.text import digest
 from committee.review.form import Report
@@ -37,7 +38,7 @@ class NeverAsked(CallFailed):
     """In a replay: the record has no such call, as when the one that it waited for had failed."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Entry:
     name: str
     member: Member
@@ -51,7 +52,7 @@ class Entry:
         region = {"region_id": self.region_id} if self.region_id else {}
         return {"member_id": self.member.id, "stage": self.member.stage, **region}
 
-    @property
+    @cached_property
     def hashes(self) -> Json:
         return {
             "prompt_sha256": digest(self.call.prompt.messages),
@@ -65,12 +66,12 @@ class Entry:
         return self.call.allowance.receipts_of(self.name)
 
 
-class Minutes:
+class Minutes(Scoped):
     """A `Run` that charges each call to the evaluation's allowance, and keeps what came of it."""
 
     def __init__(self, run: Run, team: Committee, allowance: Allowance, child: str) -> None:
-        self._run, self.team, self.allowance = run, team, allowance
-        self._prefix = allowance.scope + (f"{child}/" if child else "")
+        super().__init__(run, allowance.scope + (f"{child}/" if child else ""))
+        self.team, self.allowance = team, allowance
         self._entries: list[Entry] = []
 
     @property
@@ -102,9 +103,3 @@ class Minutes:
         assert isinstance(value, Report)
         entry.report = value
         return value
-
-    async def once(self, name: str, inputs: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
-        return await self._run.once(self._prefix + name, inputs, fetch)
-
-    async def all(self, branches: Iterable[Awaitable[T]]) -> list[T]:
-        return await self._run.all(branches)
