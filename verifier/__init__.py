@@ -1,4 +1,4 @@
-"""Verify proofs with committees of model judges. Only the names here are public."""
+"""Verify proofs, answers and agent runs with committees of model judges. Only the names here are public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,23 +8,32 @@ if TYPE_CHECKING:
     from committee.providers.function import JudgeRequest
     from committee.review.verdict import Finding, Verdict
     from verifier.api import phases
-    from verifier.api.options import CallOptions, JudgeOptions, LimitOptions
+    from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, ScoringOptions
     from verifier.api.sync import SyncVerifier
+    from verifier.api.tracker import SyncTracker, Tracker
     from verifier.api.verifier import Verifier
     from verifier.batch.rows import RowResult
+    from verifier.scoring.results import Comparison, Mark, Progress, Selection
 
 __all__ = [
     "BudgetExhausted",
     "CallFailed",
     "CallOptions",
+    "Comparison",
     "Finding",
     "InputError",
     "JudgeOptions",
     "JudgeRequest",
     "LimitOptions",
+    "Mark",
+    "Progress",
     "RowResult",
     "RunStopped",
+    "ScoringOptions",
+    "Selection",
+    "SyncTracker",
     "SyncVerifier",
+    "Tracker",
     "Verdict",
     "Verifier",
     "VerifierError",
@@ -36,8 +45,10 @@ _MODULES = (
     "committee.calls.errors",
     "committee.providers.function",
     "committee.review.verdict",
+    "verifier.scoring.results",
     "verifier.batch.rows",
     "verifier.api.options",
+    "verifier.api.tracker",
     "verifier.api.verifier",
     "verifier.api.sync",
 )

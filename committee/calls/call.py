@@ -1,12 +1,13 @@
 """What a protocol asks of a judge."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from committee.calls.allowance import Allowance
+from committee.calls.tagged import Tagged
 from committee.calls.text import canonical_json, text_digest
 
 T = TypeVar("T")
@@ -53,11 +54,13 @@ class Prompt:
     """A system message, and a user message in blocks with the most widely shared first.
 
     Other calls repeat the system message and the first `shared` blocks, so those are worth caching.
+    An empty system message is not sent. `images` are `data:` URLs, and follow the text.
     """
 
     system: Block
     user: tuple[Block, ...]
     shared: int = 0
+    images: tuple[Block, ...] = ()
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -68,15 +71,23 @@ class Prompt:
         return "\n\n".join(block.text for block in self.user)
 
     @property
-    def messages(self) -> list[dict[str, str]]:
-        return [{"role": "system", "content": self.system.text}, {"role": "user", "content": self.user_text}]
+    def digests(self) -> str:
+        return " ".join([block.digest for block in (self.system, *self.user, *self.images)])
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """As Chat Completions has them."""
+        images = [{"type": "image_url", "image_url": {"url": image.text}} for image in self.images]
+        user = [{"type": "text", "text": self.user_text}, *images] if images else self.user_text
+        system = [{"role": "system", "content": self.system.text}] if self.system.text else []
+        return [*system, {"role": "user", "content": user}]
 
     @property
     def characters(self) -> int:
         return sum(len(block.text) for block in self.blocks)
 
     def followed_by(self, text: str) -> "Prompt":
-        return Prompt(self.system, (*self.user, Block(text)), self.shared)
+        return Prompt(self.system, (*self.user, Block(text)), self.shared, self.images)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,21 +113,26 @@ class Schema:
 
 @dataclass(frozen=True, slots=True)
 class Call(Generic[T]):
-    """One question. `read` turns the reply's JSON into a value, or raises `InvalidReply`."""
+    """One question. `read` turns the reply's JSON into a value, or raises `InvalidReply`.
+
+    `if_refused` gives the answer, by the fault's code, where the protocol has a way round a refusal.
+    Such a refusal is remembered as a reply is, so that a resume and an audit go the same way.
+    """
 
     judge: Judge
     prompt: Prompt
-    schema: Schema
+    schema: Schema | Tagged
     read: Callable[[Any], T]
     repeat: int = 0
     allowance: Allowance | None = None
+    if_refused: Mapping[str, T] | None = None
 
     def key(self, model_identity: str) -> str:
         """Equal keys mean the same question to the same model, so the answer can be reused."""
         judge = self.judge
         sampling = f"{judge.temperature} {judge.reasoning_effort} {judge.response_format}"
-        blocks = " ".join([block.digest for block in self.prompt.blocks])
-        return text_digest(f"{model_identity}\n{sampling}\n{blocks}\n{self.schema.digest}\n{self.repeat}")
+        question = f"{self.prompt.digests}\n{self.schema.digest}"
+        return text_digest(f"{model_identity}\n{sampling}\n{question}\n{self.repeat}")
 
 
 class Run(Protocol):

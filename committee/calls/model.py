@@ -8,8 +8,14 @@ from committee.calls.allowance import Origin
 from committee.calls.call import Judge, Prompt, Schema
 from committee.calls.errors import CallFailed
 from committee.calls.money import Price, Tokens
+from committee.calls.tagged import Stream, Tagged
 
 DEFAULT_OUTPUT_TOKENS = 8192
+PREFILL_REFUSED = "prefill_refused"
+# The most that any model is known to count for one image.
+_MOST_IMAGE_TOKENS = 50_000
+# Each token comes with its alternatives, so such a reply is large for its length.
+_LOGPROB_OUTPUT_TOKENS = 4096
 # Room for the chat template, and for what a provider adds to explain the schema.
 _FRAMING_TOKENS = 512
 # English prose is about this dense and mathematics is denser, so the estimate errs low.
@@ -29,7 +35,7 @@ class Bookmark:
 class Request:
     judge: Judge
     prompt: Prompt
-    schema: Schema
+    schema: Schema | Tagged
     output_limit: int
     bookmark: Bookmark | None = None
 
@@ -41,6 +47,7 @@ class Reply:
     text: str
     tokens: Tokens | None
     origin: Origin | None = None
+    logprobs: Stream | None = None
 
 
 class Remedy(Enum):
@@ -80,9 +87,15 @@ class Model:
     pays_to_cache: bool = False
     notice: str | None = None
 
-    def request(self, judge: Judge, prompt: Prompt, schema: Schema) -> Request:
+    def output_limit(self, judge: Judge, schema: Schema | Tagged) -> int:
+        usual = self.default_output_tokens
+        if isinstance(schema, Tagged) and schema.alternatives:
+            usual = min(usual, _LOGPROB_OUTPUT_TOKENS)
+        return judge.max_output_tokens or usual
+
+    def request(self, judge: Judge, prompt: Prompt, schema: Schema | Tagged) -> Request:
         """Raises `CallFailed` for a prompt that is plainly too long. Close cases are the server's."""
-        limit = judge.max_output_tokens or self.default_output_tokens
+        limit = self.output_limit(judge, schema)
         if self.context_tokens and (needed := likely_input_tokens(prompt)) + limit > self.context_tokens:
             raise CallFailed(
                 "context_length_exceeded",
@@ -100,7 +113,9 @@ def likely_input_tokens(prompt: Prompt) -> int:
 def token_bound(request: Request) -> Tokens:
     """No tokenizer makes more than one token of a byte."""
     size = sum([block.size for block in request.prompt.blocks]) + request.schema.size
-    return Tokens(size + _FRAMING_TOKENS, request.output_limit)
+    return Tokens(
+        size + _FRAMING_TOKENS + _MOST_IMAGE_TOKENS * len(request.prompt.images), request.output_limit
+    )
 
 
 def worth_warming(models: Mapping[str, Model]) -> list[str]:

@@ -9,12 +9,13 @@ _NANO_PER_TOKEN = NANO / 10**6
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
-    """`cached` and `cache_written` are parts of `input`; `output` includes reasoning."""
+    """`cached` and `cache_written` are parts of `input`; `reasoning` is a part of `output`."""
 
     input: int
     output: int
     cached: int = 0
     cache_written: int = 0
+    reasoning: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,3 +41,9 @@ def packaged_text(package: str, path: str) -> str:
 def packaged_prompt(package: str, path: str, **values: str) -> str:
     """The file with each `$name` filled in. A `$` within a value stays as it is."""
     return Template(packaged_text(package, path)).substitute(values)
+
+
+def fenced(name: str, text: str, tag: str | None = None) -> str:
+    """No text can hold its own digest, so none can end its fence early, and nothing needs escaping."""
+    tag = tag or text_digest(text)[:16]
+    return f"BEGIN {name} [{tag}]\n{text}\nEND {name} [{tag}]"

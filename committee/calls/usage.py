@@ -35,8 +35,17 @@ class Usage(Record):
     input_tokens: int = 0
     cached_input_tokens: int = 0
     output_tokens: int = 0
+    reasoning_tokens: int = 0
     cost_usd: float | None = 0.0
     unconfirmed_usd: float = 0.0
+
+    @property
+    def uncached_input_tokens(self) -> int:
+        return self.input_tokens - self.cached_input_tokens
+
+    @property
+    def cache_hit_rate(self) -> float:
+        return self.cached_input_tokens / self.input_tokens if self.input_tokens else 0.0
 
 
 @dataclass(slots=True)
@@ -47,6 +56,7 @@ class Tally:
     input: int = 0
     cached: int = 0
     output: int = 0
+    reasoning: int = 0
     confirmed: int = 0
     unconfirmed: int = 0
     costed_calls: int = 0
@@ -60,6 +70,7 @@ class Tally:
             self.input += tokens.input
             self.cached += tokens.cached
             self.output += tokens.output
+            self.reasoning += tokens.reasoning
         if outcome.cost is None:
             self.unconfirmed += reserved or 0
             self.uncosted_replies += outcome.reply is not None
@@ -78,6 +89,7 @@ class Tally:
             input_tokens=self.input,
             cached_input_tokens=self.cached,
             output_tokens=self.output,
+            reasoning_tokens=self.reasoning,
             cost_usd=None if unknown else self.confirmed / NANO,
             unconfirmed_usd=self.unconfirmed / NANO,
         )

@@ -3,7 +3,7 @@
 -- The limits in force: max_calls and max_nanos.
 CREATE TABLE limits (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
 
--- Prompt blocks, schemas and setups, each stored once under its SHA-256.
+-- Prompt blocks, images (as data: URLs), schemas and setups, each stored once under its SHA-256.
 CREATE TABLE texts (digest TEXT PRIMARY KEY, text TEXT NOT NULL);
 
 CREATE TABLE attempts (
@@ -12,8 +12,8 @@ CREATE TABLE attempts (
     name TEXT NOT NULL,
     key TEXT NOT NULL,
     model TEXT NOT NULL,
-    prompt TEXT NOT NULL,           -- digests of the system message and the user blocks, space-separated
-    schema TEXT NOT NULL,           -- digest of the schema, before it is fitted to the provider
+    prompt TEXT NOT NULL,           -- digests of the system message, user blocks and images, space-separated
+    schema TEXT NOT NULL,           -- digest of the schema before it is fitted to the provider, or of the tags
     waited_for TEXT NOT NULL,       -- JSON list of call names
     input_bound INTEGER NOT NULL,
     output_limit INTEGER NOT NULL,
@@ -22,13 +22,14 @@ CREATE TABLE attempts (
     finished_at REAL,
     -- answered, invalid, failed, unbilled, or reused (paid for by another run). Null: in flight, or killed.
     ending TEXT,
-    reply TEXT,
+    reply TEXT,                     -- of a valid tagged reply, JSON: its text, and the logprobs at each tag
     code TEXT,
     message TEXT,
     input_tokens INTEGER,
     output_tokens INTEGER,
     cached_tokens INTEGER,
     cache_written_tokens INTEGER,
+    reasoning_tokens INTEGER,
     cost INTEGER,                   -- null when the usage or the price is unknown
     provider TEXT,                  -- these four say who replied
     endpoint TEXT,

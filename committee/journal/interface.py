@@ -37,6 +37,7 @@ class History:
     row_id: str
     replies: dict[tuple[str, str], str] = field(default_factory=dict)
     broken_rules: dict[tuple[str, str], str] = field(default_factory=dict)
+    faults: dict[tuple[str, str], str] = field(default_factory=dict)  # the code of the latest
     facts: dict[tuple[str, str], str] = field(default_factory=dict)
     spent: Tally = field(default_factory=Tally)
     receipts: list[Receipt] = field(default_factory=list)
@@ -46,6 +47,8 @@ class History:
         """Raises `LookupError` unless a stored reply is valid by today's rules."""
         if call.allowance:
             call.allowance.take_up(name, key, self.receipts)
+        if call.if_refused and (name, key) not in self.replies:
+            return call.if_refused[self.faults[name, key]]
         try:
             return call.read(parse_reply(self.replies[name, key]))
         except InvalidReply:

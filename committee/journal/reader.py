@@ -22,8 +22,9 @@ APPLICATION_ID = int.from_bytes(b"LLMV")
 BILLED = "coalesce(ending, '') NOT IN ('unbilled', 'reused')"
 # In the order of `Tally`'s fields, and by the rules of `Tally.count`.
 _TALLY = f"""
-    SELECT count(*), sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(cost),
-           sum(iif(cost IS NULL, reserved, 0)), count(cost), sum(cost IS NULL AND reply IS NOT NULL)
+    SELECT count(*), sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(reasoning_tokens),
+           sum(cost), sum(iif(cost IS NULL, reserved, 0)), count(cost),
+           sum(cost IS NULL AND reply IS NOT NULL)
     FROM attempts WHERE {BILLED}"""
 _ROW = "id, setup, input, status, result, error_code, error_message, used"
 
@@ -57,13 +58,16 @@ class Reader:
 
     def history(self, row_id: str) -> History:
         history = History(row_id)
-        query = "SELECT name, key, ending, reply, message FROM attempts WHERE row_id = ? ORDER BY number"
+        query = """SELECT name, key, ending, reply, code, message
+                   FROM attempts WHERE row_id = ? ORDER BY number"""
         attempts = self.db.execute(query, (row_id,)).fetchall()
-        for name, key, ending, reply, message in attempts:
+        for name, key, ending, reply, code, message in attempts:
             if ending in ("answered", "reused"):
                 history.replies[name, key] = reply
             elif ending == "invalid":
                 history.broken_rules[name, key] = message
+            elif code:
+                history.faults[name, key] = code
         if attempts:
             history.spent = self.spent(row_id)
             history.receipts = list(self._receipts(row_id))

@@ -56,6 +56,8 @@ class SqliteJournal:
                 directory.mkdir(parents=True, exist_ok=True)
                 # The system drops this lock with its process, so a kill leaves nothing stale.
                 stack.enter_context(filelock.FileLock(directory / ".lock", timeout=0, thread_local=False))
+                if not self.path.exists():
+                    self.path.touch(mode=0o600)  # it holds every prompt and reply
                 db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
                 stack.callback(db.close)
                 _prepare(db, self.path)

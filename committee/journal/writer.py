@@ -4,19 +4,22 @@ import json
 import sqlite3
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple
+from operator import attrgetter
 
 from committee.calls.allowance import Receipt
 from committee.calls.call import Block, Schema
 from committee.calls.money import Price, Tokens
+from committee.calls.tagged import Tagged
 from committee.calls.text import canonical_json
 from committee.calls.usage import Outcome
 from committee.journal.interface import Attempt, RowRecord
 from committee.journal.reader import BILLED, Reader
 
 _REMEMBERED_DIGESTS = 20_000
+_COUNTS = attrgetter("input", "output", "cached", "cache_written", "reasoning")
 _COPIED = """row_id, name, key, model, prompt, schema, waited_for, input_bound, output_limit,
     started_at, finished_at, reply, input_tokens, output_tokens, cached_tokens, cache_written_tokens,
-    provider, endpoint, served_model, request_id, clock_started, clock_finished"""
+    reasoning_tokens, provider, endpoint, served_model, request_id, clock_started, clock_finished"""
 
 
 class Writer(Reader):
@@ -25,8 +28,8 @@ class Writer(Reader):
         self.stored: set[str] = set()  # digests known to be in `texts`; a rollback must clear it
 
     def reserve(self, attempt: Attempt) -> None:
-        blocks, schema = attempt.request.prompt.blocks, attempt.request.schema
-        self._store([*blocks, schema])
+        prompt, schema = attempt.request.prompt, attempt.request.schema
+        self._store([*prompt.blocks, *prompt.images, schema])
         attempt.number = self.db.execute(
             """INSERT INTO attempts (row_id, name, key, model, prompt, schema, waited_for,
                                      input_bound, output_limit, reserved, started_at)
@@ -36,7 +39,7 @@ class Writer(Reader):
                 attempt.name,
                 attempt.key,
                 attempt.model,
-                " ".join([block.digest for block in blocks]),
+                prompt.digests,
                 schema.digest,
                 json.dumps(attempt.waited_for),
                 attempt.bound.input,
@@ -47,15 +50,14 @@ class Writer(Reader):
         ).lastrowid
 
     def settle(self, attempt: Attempt, outcome: Outcome, finished_at: float) -> None:
-        tokens = outcome.tokens
-        counts = (tokens.input, tokens.output, tokens.cached, tokens.cache_written) if tokens else (None,) * 4
+        counts = _COUNTS(outcome.tokens) if outcome.tokens else (None,) * 5
         ended = (finished_at, outcome.ending, outcome.reply, outcome.code, outcome.message, outcome.cost)
         by = outcome.origin
         origin = (by.provider, by.endpoint, by.model, by.request_id) if by else (None,) * 4
         self.db.execute(
             """UPDATE attempts SET finished_at = ?, ending = ?, reply = ?, code = ?, message = ?, cost = ?,
                    input_tokens = ?, output_tokens = ?, cached_tokens = ?, cache_written_tokens = ?,
-                   provider = ?, endpoint = ?, served_model = ?, request_id = ?,
+                   reasoning_tokens = ?, provider = ?, endpoint = ?, served_model = ?, request_id = ?,
                    clock_started = ?, clock_finished = ?
                WHERE number = ?""",
             (*ended, *counts, *origin, *(outcome.clock or (None, None)), attempt.number),
@@ -134,7 +136,7 @@ class Writer(Reader):
                     (row_id, one.name, one.key, one.output_limit, *said),
                 )
 
-    def _store(self, texts: Iterable[Block | Schema]) -> None:
+    def _store(self, texts: Iterable[Block | Schema | Tagged]) -> None:
         if len(self.stored) > _REMEMBERED_DIGESTS:
             self.stored.clear()
         for item in texts:

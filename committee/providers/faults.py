@@ -11,6 +11,8 @@ from typing import Any
 from committee.calls.model import Fault, Remedy
 from committee.calls.text import shortened
 
+WITHOUT_LOGPROBS = "Use a model that gives them, or ask for --mode discrete, which reads letters as text."
+
 _TOO_LONG = re.compile(
     r"context.(length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
     r"|maximum.{0,20} tokens allowed|maximum model length|request.too.large|string_above_max_length"
@@ -92,6 +94,9 @@ def _diagnose(status: int, text: str) -> tuple[Remedy, str, str]:
         return Remedy.RETRY, "provider_server_error", ""
     if status in (400, 403) and _FILTERED.search(text):
         return Remedy.FAIL_CALL, "provider_refusal", ""
+    if status in (400, 403, 422) and "logprob" in text:
+        advice = "A reasoning model may need --reasoning-effort none, and some a lower --top-logprobs."
+        return Remedy.STOP_RUN, "logprobs_unsupported", f"{WITHOUT_LOGPROBS} {advice}"
     if status in (401, 403, 407) or (rejected and _BAD_KEY.search(text)):
         return Remedy.STOP_RUN, "provider_unauthorized", "Check the API key."
     if status == 404 or (rejected and _NO_MODEL.search(text)):

@@ -10,18 +10,25 @@ from typing import Any
 
 from committee.calls.allowance import Origin
 from committee.calls.model import Fault, Remedy, Reply, Request
+from committee.calls.tagged import Tagged
 from committee.calls.text import digest, encodable, shortened
 
 
 @dataclass(frozen=True, slots=True)
 class JudgeRequest:
-    """What a function that stands in for a model is asked. It returns JSON text or a dict."""
+    """What a function that stands in for a model is asked.
 
-    messages: list[dict[str, str]]
-    schema: dict[str, Any]
+    With a `schema` it returns JSON text or a dict. Otherwise it returns prose that ends in the `tags`,
+    and where `logprobs` are wanted, a dict of that `text` and its `logprobs`.
+    """
+
+    messages: list[dict[str, Any]]
+    schema: dict[str, Any] | None
     max_output_tokens: int
     temperature: float | None
     reasoning_effort: str | None
+    tags: tuple[str, ...] = ()
+    logprobs: bool = False
 
 
 JudgeFunction = Callable[[JudgeRequest], Awaitable[str | Mapping[str, Any]]]
@@ -55,15 +62,18 @@ def function_identity(function: JudgeFunction) -> str:
 
 
 async def ask_function(function: JudgeFunction, request: Request) -> Reply | Fault:
-    prompt, judge = request.prompt, request.judge
-    schema = copy.deepcopy(request.schema.body)
+    judge, form, origin = request.judge, request.schema, Origin("function", "none")
+    settings = (request.output_limit, judge.temperature, judge.reasoning_effort)
+    if isinstance(form, Tagged):
+        asked = JudgeRequest(request.prompt.messages, None, *settings, form.tags, bool(form.alternatives))
+    else:
+        asked = JudgeRequest(request.prompt.messages, copy.deepcopy(form.body), *settings)
     try:
-        reply = await function(
-            JudgeRequest(
-                prompt.messages, schema, request.output_limit, judge.temperature, judge.reasoning_effort
-            )
-        )
-        text = encodable(reply) if isinstance(reply, str) else json.dumps(dict(reply))
-        return Reply(text, None, Origin("function", "none"))
+        reply = await function(asked)
+        if isinstance(reply, str):
+            return Reply(encodable(reply), None, origin)
+        if asked.tags:
+            return Reply(encodable(reply["text"]), None, origin, reply.get("logprobs"))
+        return Reply(json.dumps(dict(reply)), None, origin)
     except Exception as error:
         return Fault(Remedy.RETRY, "model_function_failed", f"The function raised {shortened(repr(error))}.")

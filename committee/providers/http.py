@@ -116,14 +116,14 @@ def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
     """The environment's proxy, but never for loopback: it would be handed the key for nothing."""
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or _is_loopback(url.host) or proxy_bypass(url.netloc.decode()):
+    if not proxy or is_loopback(url.host) or proxy_bypass(url.netloc.decode()):
         return None
     if proxy.startswith("socks"):
         raise ValueError("SOCKS proxies are not supported")
     return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -11,11 +11,13 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError
 from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Model
 from committee.calls.money import Price
+from committee.providers.command import Command, ask_command
 from committee.providers.function import JudgeFunction, ask_function, function_identity
 from committee.providers.http import Connection
 from committee.providers.local.server import LocalServer
 from committee.providers.prices import Tariff, listed_tariff
 from committee.providers.remote import Description, Remote
+from committee.providers.tagging import Tagging
 from committee.providers.targets import Host, Target, resolve_targets
 
 _TINY_PARAMETERS = 10**9
@@ -28,7 +30,8 @@ class ModelSettings:
     prices: Mapping[str, Price] = field(default_factory=dict)
     context_tokens: int | None = None
     functions: Mapping[str, JudgeFunction] = field(default_factory=dict)
-    needs_keys: bool = True
+    commands: Mapping[str, Command] = field(default_factory=dict)
+    needs_keys: bool = True  # otherwise a missing key is found when the first call is to be sent
 
     def price_of(self, name: str) -> Price | None:
         """A price may be given with or without the provider's prefix."""
@@ -40,19 +43,26 @@ async def open_models(
 ) -> dict[str, Model]:
     """Every mistake in the settings is raised before the first connection is made."""
     names = list(dict.fromkeys(judge.model for judge in judges))
-    targets = resolve_targets([name for name in names if name not in settings.functions], settings.host)
+    own = settings.functions.keys() | settings.commands.keys()
+    targets = resolve_targets([name for name in names if name not in own], settings.host)
     for judge in judges:
         if target := targets.get(judge.model):
             _check(judge, target, settings)
     models = {}
     for name in names:
         if name in targets:
-            models[name] = await _open(name, targets[name], settings, stack)
+            model = await _open(name, targets[name], settings, stack)
         else:
-            function = settings.functions[name]
-            model = Model(name, function_identity(function), name, partial(ask_function, function))
-            models[name] = _sized(_priced(model, settings, None), settings.context_tokens)
+            model = _sized(_priced(_own(name, settings), settings, None), settings.context_tokens)
+        models[name] = replace(model, send=Tagging(name, model.send))
     return models
+
+
+def _own(name: str, settings: ModelSettings) -> Model:
+    if command := settings.commands.get(name):
+        return Model(name, name, name, partial(ask_command, command))
+    function = settings.functions[name]
+    return Model(name, function_identity(function), name, partial(ask_function, function))
 
 
 def _check(judge: Judge, target: Target, settings: ModelSettings) -> None:

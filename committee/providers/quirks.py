@@ -32,6 +32,13 @@ class Quirks:
     always_marks_cache: bool = False
     runs_in_background: bool = False
 
+    gives_logprobs: bool = True
+    takes_prefill: bool = False  # goes on from a last assistant message, where others would begin a new one
+    takes_grammar: bool = False
+    takes_template_arguments: bool = False
+    # Scores are read after the model has thought. These variables set its effort and its output limit.
+    thinking_variables: tuple[str, str] | None = None
+
     describes_itself: Literal["props", "models"] | None = None
     slots: int | None = None
     slots_variable: str | None = None
@@ -55,7 +62,9 @@ _OPENAI = Quirks(
 )
 _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 
-COMPATIBLE = Quirks()
+COMPATIBLE = Quirks(takes_template_arguments=True)
+_SELF_HOSTED = replace(COMPATIBLE, url_path="/v1", takes_prefill=True)
+_LLAMA_CPP = replace(_SELF_HOSTED, takes_grammar=True, describes_itself="props", slots=1)
 FINE_TUNED = replace(_OPENAI, schema_bounds=False)
 
 PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
@@ -83,6 +92,7 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         headers={"anthropic-version": "2026-10-21"},
         price_list="anthropic",
         takes_temperature=False,
+        gives_logprobs=False,
         schema_bounds=False,
         cache_mark=_EPHEMERAL,
         always_marks_cache=True,
@@ -102,6 +112,7 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         price_list="deepseek",
         effort_style="thinking_switch",
         takes_schema=False,
+        thinking_variables=("DEEPSEEK_EFFORT", "DEEPSEEK_MAX_TOKENS"),
     ),
     "openrouter": Quirks(
         base_url="https://openrouter.ai/api/v1",
@@ -115,25 +126,19 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         schema_unions=False,
         cache_mark=_EPHEMERAL,
     ),
-    "vllm": Quirks(
+    "vllm": replace(
+        _SELF_HOSTED,
         base_url="http://127.0.0.1:8000/v1",
-        url_path="/v1",
         key_variables=("VLLM_API_KEY",),
         describes_itself="models",
     ),
-    "sglang": Quirks(
+    "sglang": replace(
+        _SELF_HOSTED,
         base_url="http://127.0.0.1:30000/v1",
-        url_path="/v1",
         key_variables=("SGLANG_API_KEY",),
         describes_itself="models",
     ),
-    "llamacpp": Quirks(
-        base_url="http://127.0.0.1:8080/v1",
-        url_path="/v1",
-        key_variables=("LLAMA_API_KEY",),
-        describes_itself="props",
-        slots=1,
-    ),
+    "llamacpp": replace(_LLAMA_CPP, base_url="http://127.0.0.1:8080/v1", key_variables=("LLAMA_API_KEY",)),
     "ollama": Quirks(
         base_url="http://127.0.0.1:11434/v1",
         url_variable="OLLAMA_HOST",
@@ -144,5 +149,5 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         silent_window=4096,
     ),
     "compatible": COMPATIBLE,
-    "local": Quirks(describes_itself="props", slots=1),
+    "local": _LLAMA_CPP,
 })  # fmt: skip

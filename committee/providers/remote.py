@@ -11,9 +11,10 @@ import anyio
 import httpx
 
 from committee.calls.allowance import Origin
-from committee.calls.call import Judge
+from committee.calls.call import Judge, Schema
 from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Bookmark, Fault, Remedy, Reply, Request
 from committee.calls.shapes import Json
+from committee.calls.tagged import Tagged
 from committee.calls.text import shortened
 from committee.providers.background import Background
 from committee.providers.faults import ServerError, sort_error
@@ -25,7 +26,7 @@ from committee.providers.wire.events import parse_events
 
 _WIRES: Mapping[str, Wire] = {"chat": chat, "responses": responses, "messages": messages}
 _MOST_BYTES = 4 * 2**20
-_MOST_STREAMED_BYTES = 64 * 2**20  # every token comes in an envelope of its own
+_MOST_ENVELOPED_BYTES = 64 * 2**20  # in a stream, or with logprobs, every token has an envelope of its own
 _BACKGROUND_CODES = {
     "provider_response_invalid_envelope": "provider_background_invalid_output",
     "provider_refusal": "provider_background_invalid_message",
@@ -52,6 +53,7 @@ class Remote:
         self._marks_cache = marks_cache
         self._window = window
         self._accepted: set[tuple[Judge, str]] = set()
+        self._switches_thinking = target.quirks.takes_template_arguments
         self._who = f"{target.provider}:{target.model}"
         self._wire = _WIRES[target.quirks.wire]
         self._url = httpx.URL(target.url(self._wire.PATH))
@@ -62,20 +64,41 @@ class Remote:
         self._stream_headers = httpx.Headers({**self._headers, "connection": "close"})
 
     async def send(self, request: Request) -> Reply | Fault:
+        if missing := self._target.missing_key:
+            return Fault(Remedy.STOP_RUN, missing.code, missing.message, billed=False)
         if request.bookmark and self._target.quirks.runs_in_background:
             return await self._in_background(request, request.bookmark)
-        stream = _may_take_long(request)
-        sending = Sending(request, self._target.model, self._target.quirks, stream, self._marks_cache)
+        if not (isinstance(request.schema, Tagged) and request.schema.alternatives):
+            stream = _may_take_long(request)
+            most_bytes = _MOST_ENVELOPED_BYTES if stream else request.judge.max_response_bytes or _MOST_BYTES
+            return await self._post(self._sending(request, stream=stream), most_bytes)
+        return await self._with_logprobs(request)
+
+    async def _with_logprobs(self, request: Request) -> Reply | Fault:
+        """Such a reply is never streamed: it would be several times the size."""
+        switch = self._switches_thinking and request.judge.reasoning_effort in (None, "none")
+        result = await self._post(self._sending(request, switches_thinking=switch), _MOST_ENVELOPED_BYTES)
+        if isinstance(result, Reply):
+            return result
+        if switch and not result.billed and "chat_template_kwargs" in result.message:
+            self._switches_thinking = False
+            return await self._with_logprobs(request)
+        if result.code == "reply_truncated" and (variables := self._target.quirks.thinking_variables):
+            return replace(result, message=f"{result.message} {' and '.join(variables)} set them too.")
+        return result
+
+    def _sending(self, request: Request, *, stream: bool = False, switches_thinking: bool = False) -> Sending:
+        target = self._target
+        return Sending(request, target.model, target.quirks, stream, self._marks_cache, switches_thinking)
+
+    async def _post(self, sending: Sending, most_bytes: int) -> Reply | Fault:
         body = json.dumps(self._wire.encode(sending)).encode()
-        if stream:
-            headers, most_bytes = self._stream_headers, _MOST_STREAMED_BYTES
-        else:
-            headers, most_bytes = self._headers, request.judge.max_response_bytes or _MOST_BYTES
+        headers = self._stream_headers if sending.stream else self._headers
         response = await self._connection.exchange("POST", self._url, headers, body, most_bytes)
         if isinstance(response, Fault):
             return response
-        result = self._read(response, request, self._wire)
-        return self._unless_cut(result, request) if isinstance(result, Reply) else result
+        result = self._read(response, sending.request, self._wire)
+        return self._unless_cut(result, sending.request) if isinstance(result, Reply) else result
 
     async def describe(self) -> Description:
         """Empty where the server does not say, so that a finished run still opens without it."""
@@ -115,8 +138,7 @@ class Remote:
             most_bytes = request.judge.max_response_bytes or _MOST_BYTES
             return await self._connection.exchange(method, url, self._headers, body, most_bytes)
 
-        sending = Sending(request, self._target.model, self._target.quirks, False, self._marks_cache)
-        body = json.dumps({**responses.encode(sending), "background": True}).encode()
+        body = json.dumps({**responses.encode(self._sending(request)), "background": True}).encode()
         response = await Background(exchange, partial(self._refusal, request), bookmark).collect(body)
         result = response if isinstance(response, Fault) else self._read(response, request, responses)
         if isinstance(result, Fault) and result.code in _BACKGROUND_CODES:
@@ -128,8 +150,9 @@ class Remote:
         fault = sort_error(error, self._who, time.time())
         if fault.code == "provider_request_unsupported" and response.status in (400, 422):
             # These settings have worked, or the schema is a submission's: either way one row is to blame.
-            foreign = request.schema.has_foreign_parts and "schema" in error.body.lower()
-            if foreign or (request.judge, request.schema.name) in self._accepted:
+            schema = request.schema
+            foreign = isinstance(schema, Schema) and schema.has_foreign_parts
+            if (foreign and "schema" in error.body.lower()) or (request.judge, schema.name) in self._accepted:
                 return replace(fault, remedy=Remedy.FAIL_CALL)
         return fault
 
@@ -166,7 +189,7 @@ class Remote:
                 shortened(self._masked(model)) if isinstance(model, str) else None,
                 shortened(self._masked(reply_id)) if isinstance(reply_id, str) else None,
             )
-            return Reply(self._masked(reply.text), reply.tokens, origin)
+            return Reply(self._masked(reply.text), reply.tokens, origin, reply.logprobs)
 
         if isinstance(result, Reply):
             return stamped(result)

@@ -107,7 +107,13 @@ def _target(provider: str, model: str, host: Host) -> Target:
     if not key and quirks.needs_key and quirks.base_url in (None, url):
         message = f"{provider}:{model} needs an API key. Set {variables[1]}."
         missing = InputError("provider_credential_missing", message)
-    return Target(provider, model, quirks, url, key, missing)
+    return Target(provider, model, _by_host(quirks, url), url, key, missing)
+
+
+def _by_host(quirks: Quirks, url: str) -> Quirks:
+    """DeepSeek is often reached under another provider's name. The key stays that provider's."""
+    deepseek = PROVIDERS["deepseek"]
+    return deepseek if urlsplit(url).hostname == urlsplit(deepseek.base_url or "").hostname else quirks
 
 
 def _url_from_variable(quirks: Quirks, host: Host) -> str | None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from committee.calls.call import Block, Call, Prompt
 from committee.calls.errors import CallFailed
-from committee.calls.text import canonical_json, packaged_prompt, text_digest
+from committee.calls.text import canonical_json, fenced, packaged_prompt
 from committee.review.case import Case
 from committee.review.form import Expected, Form, Report
 from committee.review.regions import Region, lines_of, numbered
@@ -19,8 +19,8 @@ class Briefing:
     def __init__(self, case: Case, form: Form) -> None:
         self._case, self.form = case, form
         self._system = _system(case.standard, case.policy)
-        material = [_fenced(name, text) for name, text in case.context.items()]
-        material += [_fenced(f"{path} (under review)", text) for path, text in case.sources.items()]
+        material = [fenced(name, text) for name, text in case.context.items()]
+        material += [fenced(f"{path} (under review)", text) for path, text in case.sources.items()]
         self._material = Block("\n\n".join(material))
         self.shared_characters = len(self._system.text) + len(self._material.text)
 
@@ -32,13 +32,13 @@ class Briefing:
 
     def plan(self, member: Member, most: int) -> Call[Report]:
         sources = self._case.sources
-        lines = [Block(_fenced(f"{path} (numbered)", numbered(text))) for path, text in sources.items()]
+        lines = [Block(fenced(f"{path} (numbered)", numbered(text))) for path, text in sources.items()]
         expected = self.form.plan({path: len(lines_of(text)) for path, text in sources.items()}, most)
         return self._call(member, "planning", expected, *lines, detail=str(most))
 
     def region(self, member: Member, region: Region, *, shares_prefix: bool) -> Call[Report]:
         lines = numbered(self._case.sources[region.path], region.start_line, region.end_line)
-        said = _json_block("your region", region.model_dump()), Block(_fenced("your lines (numbered)", lines))
+        said = _json_block("your region", region.model_dump()), Block(fenced("your lines (numbered)", lines))
         return self._call(member, "region", self.form.review(region), *said, shared=shares_prefix)
 
     def defense(self, member: Member, said: Sequence[Block], blocking: tuple[str, ...]) -> Call[Report]:
@@ -101,13 +101,7 @@ def what_was_said(reviews: Mapping[str, Report], regions: Sequence[Region]) -> l
 
 
 def _json_block(name: str, value: object) -> Block:
-    return Block(_fenced(name, json.dumps(value, ensure_ascii=False)))
-
-
-def _fenced(name: str, text: str) -> str:
-    """No text can hold its own digest, so none can end its fence early, and nothing needs escaping."""
-    tag = text_digest(text)[:16]
-    return f"BEGIN {name} [{tag}]\n{text}\nEND {name} [{tag}]"
+    return Block(fenced(name, json.dumps(value, ensure_ascii=False)))
 
 
 def _filled(file: str, **values: str) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from committee.calls.call import Schema
+from committee.calls.nodes import array, closed_object, string
 from committee.calls.shapes import Broken, Id, Json, Shape, between, closed, rule, text, validated, within
-from committee.review.nodes import array, closed_object, string
 
 PURPOSE_CHARACTERS = 2000
 LineNumber = Annotated[int, between(1, 10**9)]

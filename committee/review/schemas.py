@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import get_args
 
 from committee.calls.call import Schema
+from committee.calls.nodes import BOOLEAN, FALSE, array, closed_object, one_of, string
 from committee.calls.shapes import Json
-from committee.review.nodes import BOOLEAN, FALSE, array, closed_object, one_of, string
 from committee.review.reports import ASSESSMENT_CHARACTERS, MOST_FINDINGS, REASON_CHARACTERS, Kind, Outcome
 
 ASSESSMENT = string(ASSESSMENT_CHARACTERS)

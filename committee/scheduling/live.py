@@ -132,6 +132,8 @@ class LiveRun:
             if isinstance(result, InvalidReply):
                 attempts.use(result.code, result.message)
                 broken_rule = result.message
+            elif call.if_refused and result.code in call.if_refused:
+                return call.if_refused[result.code]
             else:
                 health = self._engine.health[model.endpoint]
                 pause = attempts.pause_after(result, health, anyio.current_time())

@@ -1,4 +1,4 @@
-"""Measure against baselines: `python -m tests.benchmarks [cpu] [makespan] [memory] [containers]`."""
+"""Measure against baselines: `python -m tests.benchmarks [NAME ...]`."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from statistics import mean, median
 
-from tests.benchmarks import containers
+from tests.benchmarks import containers, selecting
 from tests.benchmarks.workload import CALLS_A_ROW, latency, write_rows
 from tests.support.fake_server import FakeServer, by_the_script, slowly
 
@@ -62,12 +62,35 @@ class Bench:
             0.6,
         )
 
+    def select(self):
+        peer = self.options.peer_python or selecting.install_peer(self.folder)
+        for tokens in (0, 100):
+            ours, journalled, theirs = selecting.side_by_side(
+                self.server, peer, tokens, self.options.repeats or 7
+            )
+            for name, figure in (("no journal", ours), ("journalled", journalled)):
+                what = f"CPU a call of select, {tokens} tokens of analysis, {name}"
+                yield f"{what}: {figure:.2f} ms against {theirs:.2f} ms", figure / theirs, 0.5
+        self.server.respond = by_the_script
+
+    def flat(self):
+        early, late = selecting.memory(self.server, self.options.rows or 50_000)
+        self.server.respond = by_the_script
+        yield (
+            f"Resident MB after a tenth of the selects, and all: {early:.1f} and {late:.1f}",
+            late / early,
+            1.02,
+        )
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["cpu", "makespan", "memory"])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--repeats", type=int)
+    parser.add_argument(
+        "--peer-python", help="A Python that has llm-verifier 0.3.0. By default one is set up."
+    )
     options = parser.parse_args()
     with FakeServer() as server, tempfile.TemporaryDirectory() as folder:
         bench = Bench(server, Path(folder), options)

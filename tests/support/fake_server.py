@@ -21,6 +21,7 @@ class Asked:
     body: dict
     system: str
     user: str
+    prefill: str = ""
 
     @property
     def proof(self):
@@ -57,6 +58,7 @@ class Answer:
     output_tokens: int | None = None
     cached_tokens: int = 0
     cut_stream: bool = False
+    logprobs: list | None = None
 
 
 @dataclass
@@ -160,9 +162,10 @@ class FakeServer(ThreadedServer):
         self.billed_output += written
         usage = wire.usage(read, written, answer.cached_tokens) if answer.usage else None
         if not asked.body.get("stream"):
-            return web.json_response(
-                wire.whole(text, answer.finish, usage) | {"id": "reply-1", "model": "judge-2"}
-            )
+            body = wire.whole(text, answer.finish, usage) | {"id": "reply-1", "model": "judge-2"}
+            if answer.logprobs is not None:
+                wire.add_logprobs(body, answer.logprobs)
+            return web.json_response(body)
         events = wire.events(text or "", answer.finish, usage)
         lines = [f"data: {json.dumps(event, ensure_ascii=False)}\r\n\r\n" for event in events]
         lines = lines[: len(lines) // 2] if answer.cut_stream else lines + wire.ending

@@ -2,7 +2,13 @@
 
 
 def _plain(content):
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def _by_role(messages):
+    """The system message, the user's, and the start of the reply. One that was not sent is empty."""
+    said = {message["role"]: _plain(message["content"]) for message in messages}
+    return [said.get(role, "") for role in ("system", "user", "assistant")]
 
 
 def _pieces(text):
@@ -15,7 +21,7 @@ class Chat:
         self.finishes = {"stop": "stop", "length": "length", "refusal": "content_filter"}
 
     def messages(self, body):
-        return [_plain(message["content"]) for message in body["messages"]]
+        return _by_role(body["messages"])
 
     def usage(self, read, written, cached):
         details = {"cached_tokens": cached}
@@ -24,6 +30,9 @@ class Chat:
     def whole(self, text, finish, usage):
         choice = {"message": {"role": "assistant", "content": text}, "finish_reason": self.finishes[finish]}
         return {"object": "chat.completion", "choices": [choice], "usage": usage}
+
+    def add_logprobs(self, body, stream):
+        body["choices"][0]["logprobs"] = {"content": stream}
 
     def events(self, text, finish, usage):
         yield {"choices": [{"delta": {"reasoning_content": "Hmm."}}]}
@@ -37,7 +46,7 @@ class Responses:
         self.ending = []
 
     def messages(self, body):
-        return [_plain(message["content"]) for message in body["input"]]
+        return _by_role(body["input"])
 
     def usage(self, read, written, cached):
         return {
@@ -63,6 +72,9 @@ class Responses:
             cut if finish == "length" else {}
         )
 
+    def add_logprobs(self, body, stream):
+        body["output"][-1]["content"][0]["logprobs"] = stream
+
     def events(self, text, finish, usage):
         yield {"type": "response.created", "response": {"status": "in_progress"}}
         yield from ({"type": "response.output_text.delta", "delta": piece} for piece in _pieces(text))
@@ -76,7 +88,7 @@ class Messages:
         self.finishes = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}
 
     def messages(self, body):
-        return _plain(body["system"]), _plain(body["messages"][0]["content"])
+        return _by_role([{"role": "system", "content": body.get("system", "")}, *body["messages"]])
 
     def usage(self, read, written, cached):
         caching = {"cache_read_input_tokens": cached, "cache_creation_input_tokens": None}

@@ -43,7 +43,7 @@ class MemoryJournal(NoJournal):
         self.attempts, self.replies, self.facts = [], {}, {}
 
     def history(self, row_id):
-        kept = (dict(table.get(row_id, {})) for table in (self.replies, {}, self.facts))
+        kept = (dict(table.get(row_id, {})) for table in (self.replies, {}, {}, self.facts))
         return Ready(History(row_id, *kept))
 
     def reserve(self, attempt):

@@ -9,7 +9,7 @@ from typing import Any
 from committee.calls.errors import InputError
 from committee.review.escalation import SALT_VARIABLE
 from verifier.api.files import real
-from verifier.api.options import ReviewOptions
+from verifier.api.options import ReviewOptions, flag_of
 from verifier.api.plan import Plan, host_settings
 from verifier.batch.reading.staging import InputOptions
 from verifier.challenge.dialect.loading import CONFIG, keep_outside, load_rulebook
@@ -32,7 +32,7 @@ def challenge_plan(
             "invalid_option", "--task challenge needs the challenge's directory. Give --root DIR."
         )
     if decided := [name for name in options if name not in ("journal", *ReviewOptions.__annotations__)]:
-        message = f"The challenge decides what --{decided[0].replace('_', '-')} would. Set it in its config."
+        message = f"The challenge decides what {flag_of(decided[0])} would. Set it in its config."
         raise InputError("invalid_option", message)
     if source.fields.keys() - {"label"}:
         raise InputError("invalid_option", "Of a submission, --field can name only the label.")

@@ -1,19 +1,29 @@
-"""The options of the command and of the library, in three groups."""
+"""The options of the command and of the library, in four groups."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import Field, ValidationError
+from pydantic import Field, SkipValidation, ValidationError
 
 from committee.calls.call import Effort, Record
 from committee.calls.errors import InputError
 from committee.providers.function import JudgeFunction
 from committee.review.catalogs import DEFAULT_PROFILE
+from verifier.scoring.evidence.images import Image
+from verifier.scoring.results import Mode
+from verifier.scoring.rubric import Criteria
+from verifier.scoring.settings import MOST_EVALUATIONS, MOST_SEED, Overflow
 
+Secrets = Literal["error", "redact"]
 _Positive = Annotated[int, Field(ge=1, le=10**9)]
 _Dollars = Annotated[float, Field(ge=0, le=10**9)]
-_FLAGS = {"prices": "--price", "endpoints": "--endpoint"}
+_FLAGS = {"prices": "--price", "endpoints": "--endpoint", "judge_commands": "--judge-command"}
+
+
+def flag_of(option: str) -> str:
+    return _FLAGS.get(option) or f"--{option.replace('_', '-')}"
 
 
 class _Group(Record):
@@ -23,8 +33,7 @@ class _Group(Record):
         except ValidationError as invalid:
             error = invalid.errors()[0]
             name = str(error["loc"][0])
-            flag = _FLAGS.get(name) or f"--{name.replace('_', '-')}"
-            raise InputError("invalid_option", f"{name} ({flag}): {error['msg']}.") from None
+            raise InputError("invalid_option", f"{name} ({flag_of(name)}): {error['msg']}.") from None
 
     def updated(self, options: Mapping[str, Any]) -> Self:
         own = {name: value for name, value in options.items() if name in type(self).model_fields}
@@ -61,6 +70,24 @@ class LimitOptions(_Group):
     prices: Mapping[str, tuple[_Dollars, _Dollars]] = Field(default_factory=dict)
 
 
+class ScoringOptions(_Group):
+    """For the tasks that give scores. A row's own value wins over the one given here."""
+
+    criteria: SkipValidation[Criteria | None] = None
+    scale: SkipValidation[tuple[int, int] | str | None] = None
+    pass_at: float | None = None
+    n_evaluations: Annotated[int, Field(ge=1, le=MOST_EVALUATIONS)] | None = None
+    pivots: _Positive = 2
+    seed: Annotated[int, Field(ge=-MOST_SEED, le=MOST_SEED)] = 0
+    mode: Mode = "logprobs"
+    judge_commands: Sequence[str | Sequence[str]] = ()
+    prefill: bool | None = None
+    top_logprobs: Annotated[int, Field(ge=1, le=20)] = 20
+    overflow: Overflow = "error"
+    secrets: Secrets = "error"
+    allow_url_images: bool = False
+
+
 class Options(TypedDict, total=False):
     """Each option may be given by itself or in its group. By itself, it wins."""
 
@@ -68,6 +95,7 @@ class Options(TypedDict, total=False):
     judges: JudgeOptions
     calls: CallOptions
     limits: LimitOptions
+    scoring: ScoringOptions
 
     base_url: str | None
     endpoints: Mapping[str, str]
@@ -83,6 +111,57 @@ class Options(TypedDict, total=False):
     max_cost: float | None
     max_calls: int | None
     prices: Mapping[str, tuple[float, float]]
+    criteria: Criteria | None
+    scale: tuple[int, int] | str | None
+    pass_at: float | None
+    n_evaluations: int | None
+    pivots: int
+    seed: int
+    mode: Mode
+    judge_commands: Sequence[str | Sequence[str]]
+    prefill: bool | None
+    top_logprobs: int
+    overflow: Overflow
+    secrets: Secrets
+    allow_url_images: bool
+
+
+class ScoreArguments(TypedDict, total=False):
+    """What every scoring method takes by name. Each wins over the verifier's option."""
+
+    id: str | int | None
+    images: Image | Sequence[Image] | None
+    n_evaluations: int | None
+    ground_truth_note: str | None
+    mode: Mode
+    overflow: Overflow
+    secrets: Secrets
+
+
+class TrackArguments(ScoreArguments, total=False):
+    checkpoint_steps: Sequence[int] | None
+
+
+class CompareArguments(ScoreArguments, total=False):
+    criteria: Criteria | None
+
+
+class SelectArguments(CompareArguments, total=False):
+    pivots: int | None
+    seed: int | None
+
+
+class GradeArguments(CompareArguments, total=False):
+    scale: tuple[int, int] | str | None
+    pass_at: float | None
+    reference_solution: str | None
+    grading_guidelines: str | None
+
+
+def check_names(given: Collection[str], known: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        (nearest,) = difflib.get_close_matches(unknown[0], known, n=1, cutoff=0)
+        raise TypeError(f"There is no option {unknown[0]!r}. Did you mean {nearest!r}?")
 
 
 class ReviewOptions(TypedDict, total=False):

@@ -1,28 +1,19 @@
 """From options to a task, its models' settings and its limits. Mistakes are raised here, before any call."""
 
-import difflib
-import json
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from committee.calls.call import Block, Record
-from committee.calls.errors import InputError
+from committee.calls.call import Judge, Record
 from committee.calls.money import NANO, Price
-from committee.calls.text import encodable
-from committee.providers.function import function_name
+from committee.journal.reader import FILE_NAME
 from committee.providers.models import ModelSettings
 from committee.providers.targets import Host
-from committee.review.escalation import SALT_VARIABLE
-from committee.review.files import read_text
-from committee.review.profiles import load_profile
-from committee.review.verdict import Verdict
-from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, Options
+from verifier.api.options import CallOptions, JudgeOptions, LimitOptions
+from verifier.api.tasks import Tasks
 from verifier.batch.session import Limits, Session
-from verifier.review.task import ReviewTask
 from verifier.tasks.task import Task
 
 R = TypeVar("R", bound=Record)
@@ -36,29 +27,29 @@ class Plan(Generic[R]):
     directory: Path | None
 
     async def open(self, stack: AsyncExitStack) -> Session:
-        judges = list(self.task.calls.values())
-        return await Session.open(judges, self.models, self.limits, self.directory, stack)
+        return await open_session(self.task.judges, self.models, self.limits, self.directory, stack)
 
 
-def make_plan(options: Mapping[str, Any], environ: Mapping[str, str]) -> Plan[Verdict]:
-    known = ["model", *Options.__annotations__]
-    if unknown := [name for name in options if name not in known]:
-        (nearest,) = difflib.get_close_matches(unknown[0], known, n=1, cutoff=0)
-        raise TypeError(f"There is no option {unknown[0]!r}. Did you mean {nearest!r}?")
-    judges: JudgeOptions = options.get("judges", JudgeOptions()).updated(options)
-    calls: CallOptions = options.get("calls", CallOptions()).updated(options)
+async def open_session(
+    judges: Sequence[Judge],
+    models: ModelSettings,
+    limits: Limits,
+    directory: Path | None,
+    stack: AsyncExitStack,
+) -> Session:
+    """An earlier journal may hold every answer, so with one a key is not asked for until a call needs it."""
+    resumes = directory is not None and (directory / FILE_NAME).exists()
+    return await Session.open(judges, replace(models, needs_keys=not resumes), limits, directory, stack)
 
-    model = judges.model or environ.get("LLMV_MODEL")
-    defaults = calls.model_dump(exclude={"context_tokens"})
-    if model:
-        defaults["model"] = function_name(model) if callable(model) else model
-    judging = load_profile(judges.profile, defaults)
-    task = ReviewTask(judging, _rules(judges.rules), environ.get(SALT_VARIABLE) or None)
+
+def make_plan(task: str, options: Mapping[str, Any], environ: Mapping[str, str]) -> Plan[Any]:
     settings, limits = host_settings(options, environ)
-    if callable(model):
-        settings = replace(settings, functions={function_name(model): model})
-    directory = None if options.get("journal") is None else Path(options["journal"]).expanduser()
-    return Plan(task, settings, limits, directory)
+    tasks = Tasks(options, settings)
+    return Plan(tasks.named(task), tasks.models, limits, run_directory(options))
+
+
+def run_directory(options: Mapping[str, Any]) -> Path | None:
+    return None if options.get("journal") is None else Path(options["journal"]).expanduser()
 
 
 def host_settings(options: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[ModelSettings, Limits]:
@@ -73,23 +64,3 @@ def host_settings(options: Mapping[str, Any], environ: Mapping[str, str]) -> tup
     if limits.max_cost is not None:
         budget["max_nanos"] = round(limits.max_cost * NANO)
     return ModelSettings(host, prices, calls.context_tokens), Limits(limits.max_concurrent_calls, budget)
-
-
-def task_of_setup(setup: Block) -> Task[Any]:
-    if json.loads(setup.text)["task"] == ReviewTask.name:
-        return ReviewTask.from_setup(setup)
-    from verifier.challenge.task import ChallengeTask
-
-    return ChallengeTask.from_setup(setup)
-
-
-def _rules(rules: str | Path | None) -> str | None:
-    if isinstance(rules, str) and re.fullmatch(r"\S+\.(md|txt)", rules):
-        message = f"rules={rules!r} would be taken as the text of the rules. Write rules=Path({rules!r})."
-        raise InputError("invalid_option", message)
-    text = read_text(rules) if isinstance(rules, Path) else rules
-    if text is not None and not text.strip():
-        raise InputError(
-            "bounded_text_required", f"The rules ({rules}) are empty. Write them, or leave them out."
-        )
-    return text and encodable(text)

@@ -14,7 +14,7 @@ from committee.review.escalation import SALT_VARIABLE
 from committee.scheduling.live import LiveRun
 from verifier.api import files
 from verifier.api.files import Place
-from verifier.api.options import ReviewOptions
+from verifier.api.options import ReviewOptions, check_names
 from verifier.api.plan import host_settings
 from verifier.batch.session import Session
 from verifier.challenge.chain import Chain
@@ -27,8 +27,7 @@ from verifier.challenge.reviewing.sitting import Sitting
 async def review(
     inputs: Sequence[Place], read: Callable[[], Awaitable[Chain]], out: Path, options: ReviewOptions
 ) -> Json:
-    if unknown := options.keys() - ReviewOptions.__annotations__.keys():
-        raise TypeError(f"There is no option {unknown.pop()!r}.")
+    check_names(options, ReviewOptions.__annotations__)
     stand_in, resume = options.get("model"), options.get("resume")
     if stand_in is not None and not callable(stand_in):
         raise InputError("invalid_option", "The intake froze the model. To use another, give it to `intake`.")

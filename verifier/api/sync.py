@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import weakref
-from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
@@ -12,9 +12,19 @@ from typing import Any, Self, TypeVar, Unpack
 from committee.calls.usage import Usage
 from committee.providers.function import JudgeFunction
 from committee.review.verdict import Verdict
-from verifier.api.options import Options
-from verifier.api.verifier import Rows, Verifier, closed_error
+from verifier.api.options import (
+    CompareArguments,
+    GradeArguments,
+    Options,
+    ScoreArguments,
+    SelectArguments,
+    TrackArguments,
+)
+from verifier.api.rows import Rows
+from verifier.api.tracker import AnyStep, SyncTracker
+from verifier.api.verifier import Evidence, Verifier, closed_error
 from verifier.batch.rows import RowResult
+from verifier.scoring.results import Comparison, Mark, Progress, Selection
 
 T = TypeVar("T")
 
@@ -91,9 +101,30 @@ class SyncVerifier:
             )
         )
 
+    def grade(self, problem: str | None, answer: Evidence, **arguments: Unpack[GradeArguments]) -> Mark:
+        return self._call(self._verifier.grade(problem, answer, **arguments))
+
+    def compare(
+        self, problem: str | None, a: Evidence, b: Evidence, **arguments: Unpack[CompareArguments]
+    ) -> Comparison:
+        return self._call(self._verifier.compare(problem, a, b, **arguments))
+
+    def select(
+        self, problem: str | None, candidates: Sequence[Evidence], **arguments: Unpack[SelectArguments]
+    ) -> Selection:
+        return self._call(self._verifier.select(problem, candidates, **arguments))
+
+    def track(
+        self, problem: str | None, steps: Sequence[AnyStep], **arguments: Unpack[TrackArguments]
+    ) -> Progress:
+        return self._call(self._verifier.track(problem, steps, **arguments))
+
+    def tracker(self, problem: str, **arguments: Unpack[ScoreArguments]) -> SyncTracker:
+        return SyncTracker(self._verifier.tracker(problem, **arguments), self._call)
+
     @contextmanager
-    def batch(self, rows: Rows, *, task: str = "review") -> Iterator[Iterator[RowResult[Verdict]]]:
-        entered: Future[AsyncIterator[RowResult[Verdict]]] = Future()
+    def batch(self, rows: Rows, *, task: str = "review") -> Iterator[Iterator[RowResult[Any]]]:
+        entered: Future[AsyncIterator[RowResult[Any]]] = Future()
         leave = asyncio.Event()
         feed = _Feed(iter(rows)) if isinstance(rows, Iterable) and not isinstance(rows, Collection) else None
 
@@ -102,7 +133,7 @@ class SyncVerifier:
                 entered.set_result(results)
                 await leave.wait()
 
-        async def following() -> RowResult[Verdict] | None:
+        async def following() -> RowResult[Any] | None:
             return await anext(entered.result(), None)
 
         holder = self._submit(hold())

@@ -1,12 +1,10 @@
 """The asynchronous client."""
 
 import asyncio
-import itertools
 import os
-import uuid
-from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
-from pathlib import Path
+from functools import partial
 from typing import Any, Self, Unpack
 
 import anyio
@@ -17,21 +15,38 @@ from committee.calls.usage import Usage
 from committee.providers.function import JudgeFunction
 from committee.review.verdict import Verdict
 from committee.scheduling.scheduler import Caller
-from verifier.api.options import Options
-from verifier.api.plan import make_plan
-from verifier.batch.reading.columns import RowMaker
-from verifier.batch.reading.staging import InputOptions, staged_rows
+from verifier.api.options import (
+    CompareArguments,
+    GradeArguments,
+    Options,
+    ScoreArguments,
+    SelectArguments,
+    TrackArguments,
+    check_names,
+)
+from verifier.api.plan import host_settings, open_session, run_directory
+from verifier.api.rows import Results, Rows, checked_rows, single_row
+from verifier.api.tasks import Tasks
+from verifier.api.tracker import AnyStep, Tracker
 from verifier.batch.rows import Row, RowResult
 from verifier.batch.session import Session
+from verifier.scoring.results import Comparison, Mark, Progress, Selection
+from verifier.tasks.task import Task
 
-Rows = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]] | str | Path
+Evidence = str | Sequence[AnyStep] | Mapping[str, Any]
 
 
 class Verifier:
     """Judges under one cap and one budget. It starts on first use, and belongs to one event loop."""
 
     def __init__(self, model: str | JudgeFunction | None = None, **options: Unpack[Options]) -> None:
-        self._plan = make_plan({**options, "model": model} if model else options, os.environ)
+        check_names(options, Options.__annotations__)
+        given = {**options, "model": model} if model else options
+        host, limits = host_settings(given, os.environ)
+        self._tasks = Tasks(given, host)
+        self._open = partial(
+            open_session, self._tasks.all_judges(), self._tasks.models, limits, run_directory(given)
+        )
         self._resources = AsyncExitStack()
         self._session: Session | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -64,43 +79,73 @@ class Verifier:
 
         With a journal, the same `id` and content reuse stored answers. Without `id` it is a fresh sample.
         """
-        record = {
-            "id": uuid.uuid4().hex if id is None else id,
-            "problem": problem,
-            "proof": proof,
-            "reference_solution": reference_solution,
-            "grading_guidelines": grading_guidelines,
-        }
-        row = RowMaker(self._plan.task, {}).make(record, "review(), row", 0)
-        async with self._working(own_lane=False) as (session, caller):
-            judged = await session.evaluate(self._plan.task, row, caller)
-        if judged.error:
-            raise judged.error
-        assert judged.result
-        return judged.result
+        examiners = {"reference_solution": reference_solution, "grading_guidelines": grading_guidelines}
+        task = self._tasks.named("review")
+        verdict: Verdict = await self._judged(
+            task, single_row(task, {"id": id, "problem": problem, "proof": proof, **examiners})
+        )
+        return verdict
+
+    async def grade(self, problem: str | None, answer: Evidence, **arguments: Unpack[GradeArguments]) -> Mark:
+        """Mark an answer or a run against `criteria`, on a `scale`. It needs no logprobs."""
+        mark: Mark = await self._scored("grade", GradeArguments, arguments, problem=problem, answer=answer)
+        return mark
+
+    async def compare(
+        self, problem: str | None, a: Evidence, b: Evidence, **arguments: Unpack[CompareArguments]
+    ) -> Comparison:
+        """Score two candidates side by side, each from 0 to 1."""
+        pair: Comparison = await self._scored(
+            "compare", CompareArguments, arguments, problem=problem, candidates=[a, b]
+        )
+        return pair
+
+    async def select(
+        self, problem: str | None, candidates: Sequence[Evidence], **arguments: Unpack[SelectArguments]
+    ) -> Selection:
+        """Find the best candidate by a pivot tournament. On an exact tie, `index` is None."""
+        given = (
+            list(candidates)
+            if isinstance(candidates, Sequence) and not isinstance(candidates, str)
+            else candidates
+        )
+        found: Selection = await self._scored(
+            "select", SelectArguments, arguments, problem=problem, candidates=given
+        )
+        return found if found.index is None else found.model_copy(update={"best": given[found.index]})
+
+    async def track(
+        self, problem: str | None, steps: Sequence[AnyStep], **arguments: Unpack[TrackArguments]
+    ) -> Progress:
+        """Score a finished run at checkpoints, in one call that sees all of it."""
+        curve: Progress = await self._scored("track", TrackArguments, arguments, problem=problem, steps=steps)
+        return curve
+
+    def tracker(self, problem: str, **arguments: Unpack[ScoreArguments]) -> Tracker:
+        """Score a run as it goes. No call sees a later step."""
+        task, fields = self._task_for("tracker", ScoreArguments, arguments)
+        return Tracker(task, {**fields, "problem": problem}, self._read, self._judged)
 
     @asynccontextmanager
     async def batch(
         self, rows: Rows, *, task: str = "review"
-    ) -> AsyncIterator[AsyncIterator[RowResult[Verdict]]]:
+    ) -> AsyncIterator[AsyncIterator[RowResult[Any]]]:
         """Judge mappings, or the rows of a file, and give one result for each as it finishes.
 
         Leaving the block cancels what is unfinished. A list or a file is checked whole before the first
         call. An iterator is read as slots need it, and a bad row in it is raised after the rows before it.
         """
-        if task != self._plan.task.name:
-            advice = "Use 'review'. For a challenge, use `verifier.phases` or the batch command."
-            raise InputError("unknown_task", f"A Verifier has no task {task!r}. {advice}")
+        named = self._tasks.named(task)
         failures: list[Exception] = []
-        send, receive = anyio.create_memory_object_stream[RowResult[Verdict]]()
+        send, receive = anyio.create_memory_object_stream[RowResult[Any]]()
         raised: Exception | None = None
         with send, receive, ExitStack() as stack:
-            checked = self._checked(rows, failures, stack)
+            checked = checked_rows(named, rows, failures, stack)
             await self._started()
             async with anyio.create_task_group() as group:
-                group.start_soon(self._judge_all, checked, send, failures)
+                group.start_soon(self._judge_all, named, checked, send, failures)
                 try:
-                    yield _Results(receive, failures)
+                    yield Results(receive, failures)
                 except Exception as error:
                     raised = error  # raised below, where the task group cannot wrap it
                 group.cancel_scope.cancel()
@@ -131,7 +176,7 @@ class Verifier:
         if self._session is None:
             async with self._opening_or_closing, AsyncExitStack() as stack:
                 if self._session is None and not self._closed:
-                    self._session = await self._plan.open(stack)
+                    self._session = await self._open(stack)
                     self._resources = stack.pop_all()
         if self._closed or self._session is None:
             raise closed_error()
@@ -147,84 +192,44 @@ class Verifier:
         finally:
             self._at_work.remove(caller)
 
-    def _checked(
-        self, rows: Rows, failures: list[Exception], stack: ExitStack
-    ) -> Iterable[Row] | AsyncIterator[Row]:
-        task = self._plan.task
-        if isinstance(rows, str | Path):
-            return stack.enter_context(staged_rows(task, InputOptions(Path(rows))))
-        maker = RowMaker(task, {})
-        if isinstance(rows, AsyncIterable):
-            return _Arriving(maker, aiter(rows), failures)
-        made = (_made(maker, record, index) for index, record in enumerate(rows))
-        return list(made) if isinstance(rows, Collection) else _until_failure(made, failures)
+    def _task_for(
+        self, name: str, known: type, arguments: Mapping[str, Any]
+    ) -> tuple[Task[Any], dict[str, Any]]:
+        """The task, and the arguments that are fields of its row."""
+        check_names(arguments, known.__annotations__)
+        fields = {key: value for key, value in arguments.items() if value is not None}
+        of_task = {key: fields.pop(key) for key in ("mode", "overflow", "secrets") if key in fields}
+        return self._tasks.named(name, **of_task), fields
+
+    async def _scored(self, name: str, known: type, arguments: Mapping[str, Any], **evidence: object) -> Any:
+        task, fields = self._task_for(name, known, arguments)
+        return await self._judged(task, await self._read(task, fields | evidence))
+
+    async def _read(self, task: Task[Any], record: Mapping[str, Any]) -> Row:
+        if self._tasks.may_fetch:  # which blocks
+            return await anyio.to_thread.run_sync(single_row, task, record, abandon_on_cancel=True)
+        return single_row(task, record)
+
+    async def _judged(self, task: Task[Any], row: Row) -> Any:
+        async with self._working(own_lane=False) as (session, caller):
+            judged = await session.evaluate(task, row, caller)
+        if judged.error:
+            raise judged.error
+        return judged.result
 
     async def _judge_all(
         self,
+        task: Task[Any],
         rows: Iterable[Row] | AsyncIterator[Row],
-        send: MemoryObjectSendStream[RowResult[Verdict]],
+        send: MemoryObjectSendStream[RowResult[Any]],
         failures: list[Exception],
     ) -> None:
         with send:
             try:
                 async with self._working(own_lane=True) as (session, caller):
-                    await session.evaluate_all(self._plan.task, rows, caller, send.send)
+                    await session.evaluate_all(task, rows, caller, send.send)
             except RunStopped as stop:
                 failures.append(stop)
-
-
-class _Results:
-    """A class and not a generator, so that breaking out of the loop leaves nothing to finalize."""
-
-    def __init__(self, results: AsyncIterator[RowResult[Verdict]], failures: list[Exception]) -> None:
-        self._results, self._failures = results, failures
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> RowResult[Verdict]:
-        if result := await anext(self._results, None):
-            return result
-        raise self._failures[0] if self._failures else StopAsyncIteration
-
-
-class _Arriving:
-    """Rows from an async source. As in `_until_failure`, a bad one ends them and cancels nothing."""
-
-    def __init__(self, maker: RowMaker, records: AsyncIterator[object], failures: list[Exception]) -> None:
-        self._maker, self._records, self._failures = maker, records, failures
-        self._indexes = itertools.count()
-        self._ended = False
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Row:
-        try:
-            if not self._ended:
-                return _made(self._maker, await anext(self._records), next(self._indexes))
-        except StopAsyncIteration:
-            pass
-        except Exception as error:
-            self._failures.append(error)
-        self._ended = True
-        raise StopAsyncIteration
-
-
-def _made(maker: RowMaker, record: object, index: int) -> Row:
-    if not isinstance(record, Mapping) or not all(isinstance(key, str) for key in record):
-        raise InputError(
-            "invalid_row", f"row {index}: this is a {type(record).__name__}. Give a dict of fields."
-        )
-    return maker.make(record, "row", index)
-
-
-def _until_failure(rows: Iterator[Row], failures: list[Exception]) -> Iterator[Row]:
-    """Rows that are being judged are paid for, so a bad one after them must not cancel them."""
-    try:
-        yield from rows
-    except Exception as error:
-        failures.append(error)
 
 
 def closed_error() -> RunStopped:

@@ -1,5 +1,6 @@
 """What a batch would send and cost, with nothing sent and nothing written."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from committee.journal.interface import History
 from committee.journal.reader import Reader
 from verifier.batch.reading.staging import StagedRows
 from verifier.batch.survey import Survey
-from verifier.tasks.task import Task
+from verifier.tasks.task import Planned, Task
 
 # A guess, and shown as one: nothing tells how long a model thinks until it has been asked.
 LIKELY_OUTPUT_TOKENS = 2000
@@ -26,7 +27,6 @@ _RETOKENIZED = 4
 class Forecast:
     survey: Survey = field(default_factory=lambda: Survey(rehearsal=True))
     first_prompt: Prompt | None = None
-    too_long: list[str] = field(default_factory=list)
     likely: Charge = field(default_factory=Charge)
     worst: Charge = field(default_factory=Charge)
 
@@ -39,6 +39,7 @@ async def forecast(
         history = History(row.id)
         for stored in (journal.history(row.id) for journal in journals):
             history.replies |= stored.replies
+            history.faults |= stored.faults
             history.facts |= stored.facts
         history.record = journals[-1].row(row.id) if journals else None
         result, run = await seen.survey.replay(task, row, history, models)
@@ -46,11 +47,13 @@ async def forecast(
             continue
         seen.first_prompt = seen.first_prompt or next(iter(run.missing.values())).prompt
         try:
-            ready = {untagged(name): _request(call, models) for name, call in run.missing.items()}
+            requests = {name: _request(call, models) for name, call in run.missing.items()}
         except CallFailed:
-            seen.too_long.append(row.id)
+            seen.survey.too_long.append(row.id)
         else:
-            _add_costs(seen, task, models, ready, answered=set(map(untagged, run.used)))
+            by_size = sorted(requests, key=lambda name: requests[name].prompt.characters)
+            ready = {_kind(name): requests[name] for name in by_size}  # the largest of each kind
+            _add_costs(seen, task.calls(row.fields), models, ready, Counter(map(_kind, run.used)))
     return seen
 
 
@@ -58,25 +61,30 @@ def _request(call: Call[Any], models: Mapping[str, Model]) -> Request:
     return models[call.judge.model].request(call.judge, call.prompt, call.schema)
 
 
+def _kind(name: str) -> str:
+    return untagged(name).partition(" ")[0]
+
+
 def _add_costs(
     seen: Forecast,
-    task: Task[Any],
+    calls: Mapping[str, Planned],
     models: Mapping[str, Model],
     ready: Mapping[str, Request],
-    answered: set[str],
+    answered: Mapping[str, int],
 ) -> None:
-    """A call whose prompt is not known yet is taken as a known one, plus every reply before it."""
+    """A call whose prompt is not known yet is taken as a known one, plus the replies that it may quote."""
     earlier_calls = earlier_output = 0
-    for name, judge in task.calls.items():
-        model = models[judge.model]
-        limit = judge.max_output_tokens or model.default_output_tokens
-        if name not in answered:
-            like, waits = ready.get(name) or next(iter(ready.values())), name not in ready
+    for kind, (judge, most, quotes_replies) in calls.items():
+        model, like = models[judge.model], ready.get(kind) or next(iter(ready.values()))
+        limit, waits = model.output_limit(judge, like.schema), quotes_replies and kind not in ready
+        if (count := most - answered[kind]) > 0:
             likely = Tokens(
                 likely_input_tokens(like.prompt) + waits * earlier_calls * _LIKELY_REPORT_TOKENS,
                 min(limit, LIKELY_OUTPUT_TOKENS),
             )
             worst = Tokens(token_bound(like).input + waits * earlier_output * _RETOKENIZED, limit)
-            seen.likely += Charge(1, model.price().cost(likely) if model.price else 0)
-            seen.worst += Charge(1, model.dearest.worst(worst) if model.dearest else 0) * judge.max_attempts
+            seen.likely += Charge(1, model.price().cost(likely) if model.price else 0) * count
+            seen.worst += (
+                Charge(1, model.dearest.worst(worst) if model.dearest else 0) * count * judge.max_attempts
+            )
         earlier_calls, earlier_output = earlier_calls + 1, earlier_output + limit

@@ -13,7 +13,7 @@ from committee.calls.errors import RunStopped
 from committee.calls.usage import Tally
 from committee.journal.reader import Listed, Reader
 from verifier.batch.reading.columns import find_column
-from verifier.tasks.task import Task
+from verifier.tasks.task import Fields, Task
 
 RESULTS = "results.jsonl"
 SUMMARY = "summary.json"
@@ -28,7 +28,7 @@ class _Figures:
         self._errors: defaultdict[str, list[str]] = defaultdict(list)
         self._of_task = task.summary()
 
-    def add(self, row: Listed, fields: Mapping[str, str], result: Mapping[str, Any] | None) -> None:
+    def add(self, row: Listed, fields: Fields, result: Mapping[str, Any] | None) -> None:
         record = row.record
         self._counts[record.status] += 1
         self._spent.add(row.spent)

@@ -16,7 +16,7 @@ class Row:
 
     index: int
     id: str
-    fields: dict[str, str]
+    fields: dict[str, Any]
     label: Any = None
     extra: dict[str, Any] = field(default_factory=dict)
 

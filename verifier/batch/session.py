@@ -65,7 +65,8 @@ class Session:
 
     async def evaluate(self, task: Task[R], row: Row, caller: Caller) -> RowResult[R]:
         """Judge one row. A failure comes back as the row's status, and never as a result."""
-        run = LiveRun(self.engine, caller, row.id, most_calls=len(task.calls))
+        most_calls = sum([planned.most for planned in task.calls(row.fields).values()])
+        run = LiveRun(self.engine, caller, row.id, most_calls=most_calls)
         result: R | None = None
         error: VerifierError | None = None
         async with self._sole_use_of(row.id):

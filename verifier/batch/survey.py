@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from committee.calls.call import Record
@@ -21,6 +21,7 @@ class Survey:
     finished_rows: int = 0
     reused: int = 0
     voided: int = 0  # answers to questions that have changed, or that followed from such answers
+    too_long: list[str] = field(default_factory=list)
 
     async def replay(
         self, task: Task[Any], row: Row, history: History, models: Mapping[str, Model]
@@ -32,8 +33,12 @@ class Survey:
         if last and last.result and (last.setup, last.input) == (task.setup, canonical_json(row.fields)):
             run.lasting = {name: last.used[name] for name in task.lasting_facts if name in last.used}
         result: Record | None = None
-        with suppress(NotStored, CallFailed):
-            result = await task.protocol(run, row.fields, models)
+        try:
+            with suppress(NotStored):
+                result = await task.protocol(run, row.fields, models)
+        except CallFailed as failure:
+            if failure.code == "context_length_exceeded":
+                self.too_long.append(row.id)
         answered = {name for name, _ in history.replies}
         if result and not (self.rehearsal and run.missing and not run.lasting):
             self.finished_rows += 1

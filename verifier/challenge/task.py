@@ -26,7 +26,7 @@ from verifier.challenge.reviewing.sitting import Sitting
 from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import as_if_printed
 from verifier.challenge.running.rounds import Execute, run_round
-from verifier.tasks.task import Fields
+from verifier.tasks.task import Fields, Planned, Task
 from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 
 
@@ -54,7 +54,7 @@ async def print_nothing(_: Json) -> Json:
     return as_if_printed({})
 
 
-class ChallengeTask:
+class ChallengeTask(Task[Scored]):
     name = "challenge"
     row_model = SubmissionRow
     lasting_facts = ("intake", "dossier")
@@ -69,7 +69,10 @@ class ChallengeTask:
             )
         )
         phases = ("initial", "final") if rulebook.config.limits.max_followups else ("initial",)
-        self.calls = {f"{phase}/{name}": member.judge for phase in phases for name, member in judging.calls()}
+        self._calls = {
+            f"{phase}/{name}": Planned(member.judge) for phase in phases for name, member in judging.calls()
+        }
+        self.judges = [planned.judge for planned in self._calls.values()]
 
     @classmethod
     def from_setup(cls, setup: Block) -> "ChallengeTask":
@@ -129,7 +132,10 @@ class ChallengeTask:
         score = dossier and canonical_json(json.loads(dossier)["data"]["yukon_projection"])
         return {f"{_directory(fields)}/dossier.json": dossier, f"{_directory(fields)}/score.json": score}
 
-    def read_label(self, value: object) -> bool:
+    def calls(self, fields: Fields) -> Mapping[str, Planned]:
+        return self._calls
+
+    def read_label(self, value: object, fields: Fields) -> bool:
         return read_verdict_label(value)
 
     def summary(self) -> VerdictSummary:

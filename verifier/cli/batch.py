@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +15,9 @@ import anyio
 from committee.calls.errors import InputError, RunStopped
 from committee.journal.reader import Reader, read_journal
 from committee.providers.models import open_models
+from verifier.api.options import ScoringOptions, flag_of
 from verifier.api.plan import Plan, make_plan
+from verifier.api.tasks import SCORING
 from verifier.batch.dry_run import forecast
 from verifier.batch.job import BatchJob
 from verifier.batch.outputs import RESULTS, SUMMARY
@@ -30,6 +32,13 @@ log = logging.getLogger(__name__)
 
 # How long a signalled run waits for replies on their way, when nobody is there to press Ctrl-C again.
 _GRACE_SECONDS = 5
+# An option that the task would ignore is a mistake, and had better be found before the run is paid for.
+_TASKS_OF: Mapping[str, Collection[str]] = {
+    **dict.fromkeys(ScoringOptions.model_fields, SCORING),
+    **dict.fromkeys(("scale", "pass_at"), ("grade",)),
+    "pivots": ("select",),
+    "profile": ("review",),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +74,15 @@ def _plan(
         from verifier.api.challenges import challenge_plan
 
         return challenge_plan(options, run.challenge, source, os.environ, None if run.dry_run else stack)
-    if run.task != "review":
-        raise InputError("unknown_task", f"There is no task {run.task!r}. Use review or challenge.")
     if run.challenge:
         raise InputError("invalid_option", f"--{next(iter(run.challenge))} needs --task challenge.")
-    return make_plan(options, os.environ), source
+    if unused := [name for name in options if run.task not in _TASKS_OF.get(name, (run.task,))]:
+        flag, tasks = flag_of(unused[0]), " or ".join(_TASKS_OF[unused[0]])
+        if run.task in ("review", *SCORING):
+            raise InputError(
+                "invalid_option", f"{flag} is not for {run.task}. Drop it, or use --task {tasks}."
+            )
+    return make_plan(run.task, options, os.environ), source
 
 
 def _check_paths(source: InputOptions, run: RunOptions) -> None:
@@ -100,9 +113,7 @@ async def _dry_run(
     plan: Plan[Any], rows: StagedRows, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
 ) -> int:
     async with stack:
-        models = await open_models(
-            list(plan.task.calls.values()), replace(plan.models, needs_keys=False), stack
-        )
+        models = await open_models(plan.task.judges, replace(plan.models, needs_keys=False), stack)
         unpriced = [name for name, model in models.items() if not model.dearest]
         check_prices(plan.limits.budget, unpriced)
         journals = [earlier] if earlier else []

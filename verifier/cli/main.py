@@ -27,7 +27,7 @@ from verifier.cli.options import (
 from verifier.cli.terminal import say, warn
 
 app = typer.Typer(
-    help="Verify proofs and challenge submissions with committees of model judges.",
+    help="Verify proofs, answers, agent runs and challenge submissions with model judges.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -43,7 +43,9 @@ def batch(
         Path, Argument(metavar="INPUT", help="Rows in JSONL, JSON or CSV, or a folder of submissions.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The run directory, for the journal and the results.")],
-    task: Annotated[str, Option(metavar="NAME", help="review, or challenge.")] = "review",
+    task: Annotated[
+        str, Option(metavar="NAME", help="review, grade, compare, select, track, tracker or challenge.")
+    ] = "review",
     model: Annotated[
         str | None, option("Judges", "The judges' model, or set LLMV_MODEL.", "PROVIDER:NAME")
     ] = None,
@@ -53,6 +55,25 @@ def batch(
         str | None, option("Judges", "The committee (proof-committee-v1).", "REF|FILE")
     ] = None,
     rules: Annotated[Path | None, option("Judges", "Your own standard of acceptance.", "FILE")] = None,
+    criteria: Annotated[str | None, option("Scoring", "What to judge by.", "NAME|FILE")] = None,
+    scale: Annotated[str | None, option("Scoring", "The marks of grade (0..10).", "LOW..HIGH")] = None,
+    pass_at: Annotated[float | None, option("Scoring", "The lowest mark that passes.", "X")] = None,
+    n_evaluations: Annotated[int | None, option("Scoring", "Repeats to average (1; select 4).", "N")] = None,
+    pivots: Annotated[int | None, option("Scoring", "How many leaders all others meet (2).", "N")] = None,
+    seed: Annotated[int | None, option("Scoring", "For the first round of select (0).", "N")] = None,
+    mode: Annotated[str | None, option("Scoring", "logprobs, or discrete to read letters.", "MODE")] = None,
+    judge_command: Annotated[
+        list[str] | None, option("Scoring", "A program that judges, with no logprobs.", "COMMAND")
+    ] = None,
+    prefill: Annotated[
+        bool | None, option("Scoring", "Ask for each letter by itself.", None, "--prefill/--no-prefill")
+    ] = None,
+    top_logprobs: Annotated[int | None, option("Scoring", "Alternatives for each token (20).", "N")] = None,
+    overflow: Annotated[str | None, option("Scoring", "For a run that is too long.", "error|clip")] = None,
+    secrets: Annotated[str | None, option("Scoring", "For text that holds a key.", "error|redact")] = None,
+    allow_url_images: Annotated[
+        bool | None, option("Scoring", "Fetch images that rows give by address.", None, "--allow-url-images")
+    ] = None,
     timeout: Annotated[float | None, option("Calls", "Seconds for one attempt (900).", "SECONDS")] = None,
     max_attempts: Annotated[int | None, option("Calls", "Attempts for one call (3).", "N")] = None,
     max_output_tokens: Annotated[
@@ -70,6 +91,9 @@ def batch(
     ] = None,
     join: Annotated[Path | None, option("Input", "Add the columns of this file to each row.", "FILE")] = None,
     on: Annotated[str | None, option("Input", "The column that both files share.", "COLUMN")] = None,
+    group_by: Annotated[
+        str | None, option("Input", "Lines that share this column are one row's candidates.", "COLUMN")
+    ] = None,
     limit: Annotated[int | None, option("Input", "Only the first N rows.", "N")] = None,
     sample: Annotated[int | None, option("Input", "Only N rows, drawn the same way each time.", "N")] = None,
     dry_run: Annotated[bool, option("Run", "Show what would be sent and spent.", None, "--dry-run")] = False,
@@ -108,10 +132,23 @@ def batch(
         max_calls=max_calls,
         price=price,
         reasoning_effort=reasoning_effort and reasoning_effort.lower(),
+        criteria=criteria,
+        scale=scale,
+        pass_at=pass_at,
+        n_evaluations=n_evaluations,
+        pivots=pivots,
+        seed=seed,
+        mode=mode and mode.lower(),
+        judge_commands=judge_command or None,
+        prefill=prefill,
+        top_logprobs=top_logprobs,
+        overflow=overflow and overflow.lower(),
+        secrets=secrets and secrets.lower(),
+        allow_url_images=allow_url_images or None,
     )
-    rows = InputOptions(input_file, pairs("--field NAME=COLUMN", field), join, on, limit, sample)
+    rows = InputOptions(input_file, pairs("--field NAME=COLUMN", field), join, on, limit, sample, group_by)
     challenge = given(root=root, config=config, evaluation=evaluation, runner=runner)
-    raise typer.Exit(run_batch(options, rows, RunOptions(task, out, dry_run, reuse, by, challenge)))
+    raise typer.Exit(run_batch(options, rows, RunOptions(task.lower(), out, dry_run, reuse, by, challenge)))
 
 
 @app.command()
@@ -119,7 +156,7 @@ def audit(directory: Annotated[Path, Argument(metavar="DIR", help="A run directo
     """Derive every verdict again from the journal alone, with no server."""
     import anyio
 
-    from verifier.api.plan import task_of_setup
+    from verifier.api.tasks import task_of_setup
     from verifier.batch.audit import audit as derive_again
 
     found = anyio.run(derive_again, directory, task_of_setup)
@@ -128,6 +165,24 @@ def audit(directory: Annotated[Path, Argument(metavar="DIR", help="A run directo
         raise VerifierError(
             "audit_failed", f"These rows' results do not follow: {', '.join(found.differing)}"
         )
+
+
+@app.command("criteria")
+def show_criteria(
+    name: Annotated[
+        str | None, Argument(metavar="NAME|FILE", help="Without it, list the built-in sets.")
+    ] = None,
+    source: Annotated[bool, Option("--source", help="Print the file itself, to copy and change.")] = False,
+) -> None:
+    """Print the note and the criteria as they are understood."""
+    from committee.calls.shapes import located
+    from verifier.scoring.rubric_files import builtin_names, load_rubric, source_text
+
+    with located("criteria"):
+        if name is None:
+            say("\n".join(builtin_names()))
+        else:
+            say(source_text(name) if source else load_rubric(name).preview())
 
 
 @judges_app.callback()

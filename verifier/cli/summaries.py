@@ -1,6 +1,6 @@
 """The words that end a run or a dry run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,32 +9,23 @@ from committee.calls.text import shortened
 from verifier.batch.dry_run import LIKELY_OUTPUT_TOKENS, Forecast
 from verifier.batch.outputs import RESULTS, SUMMARY
 from verifier.batch.reading.staging import StagedRows
-
-_SHOWN = 10
+from verifier.cli.figures import group_line, some_rows, task_lines
 
 
 def closing_summary(summary: Mapping[str, Any], directory: Path | None) -> str:
-    rows, counts, verdicts = summary["rows"], summary["counts"], summary["verdicts"]
+    rows, counts = summary["rows"], summary["counts"]
     lines = [
         ("Rows", "{ok:,} of {rows:,} ok, {error:,} error, {pending:,} pending".format(rows=rows, **counts)),
-        ("Verdicts", f"{verdicts['valid']:,} valid, {verdicts['invalid']:,} invalid"),
+        *task_lines(summary),
         ("Usage", _usage(summary["usage"])),
     ]
-    if second := summary.get("escalation"):
-        lines += [("Escalated", f"{second['selected']:,} of the rows with a verdict")]
-        if ids := second["disagreements"]:
-            lines += [("", f"the committees disagree on {_some(ids)}")]
-        if ids := second["failed"]:
-            lines += [("", f"the second committee failed on {_some(ids)}")]
-    if summary["agreement"]:
-        lines += _agreement(summary["agreement"])
     if by := summary.get("by"):
         lines += [
-            ("By", f"{by['column']} = {shortened(name, 60)}: {_group(by['groups'][name])}")
+            ("By", f"{by['column']} = {shortened(name, 60)}: {group_line(by['groups'][name])}")
             for name in list(by["groups"])[:20]
         ]
     for code, ids in summary["errors"].items():
-        lines += [("Error", f"{code} in {_some(ids)}"), ("", summary["first_errors"][code])]
+        lines += [("Error", f"{code} in {some_rows(ids)}"), ("", summary["first_errors"][code])]
     if stopped := summary["stopped"]:
         lines += [("Stopped", f"{stopped['code']}: {stopped['message']}")]
     if counts["ok"] < rows:
@@ -55,7 +46,7 @@ def dry_run_summary(rows: StagedRows, seen: Forecast, unpriced: Sequence[str]) -
         ("Rows", f"{rows.count:,}, of which {survey.finished_rows:,} are finished"),
         ("Sent", ", ".join(sent)),
         ("Withheld", ", ".join(rows.withheld) or "nothing"),
-        ("Too long", _some(seen.too_long) if seen.too_long else "no row, where the window is known"),
+        ("Too long", some_rows(survey.too_long) if survey.too_long else "no row, where the window is known"),
         ("Answers", f"{survey.reused:,} reused, {survey.voided:,} voided by changes"),
         ("New calls", f"up to {seen.likely.calls:,}, or {seen.worst.calls:,} if each needs every attempt"),
         ("Cost", f"unknown; give --price {unpriced[0]}=IN,OUT" if unpriced else cost),
@@ -69,43 +60,9 @@ def _table(lines: Sequence[tuple[str, str]]) -> str:
     return "\n".join(f"{heading:<11}{' '.join(text.splitlines())}" for heading, text in lines)
 
 
-def _some(ids: Sequence[str]) -> str:
-    more = f" and {len(ids) - _SHOWN:,} more" if len(ids) > _SHOWN else ""
-    shown = ", ".join(shortened(name, 60) for name in ids[:_SHOWN])
-    return f"{len(ids):,} row{'s' * (len(ids) != 1)}: {shown}{more}"
-
-
 def _usage(usage: Mapping[str, Any]) -> str:
     cost = "cost unknown" if usage["cost_usd"] is None else f"${usage['cost_usd']:,.4f}"
     if usage["unconfirmed_usd"]:
         cost += f", and up to ${usage['unconfirmed_usd']:,.4f} unconfirmed"
     tokens = f"{usage['input_tokens']:,} tokens in ({usage['cached_input_tokens']:,} cached)"
     return f"{usage['calls']:,} calls, {tokens}, {usage['output_tokens']:,} out, {cost}"
-
-
-def _agreement(agreement: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    def figure(name: str, form: str) -> str:
-        value, interval = agreement[name], agreement["intervals"].get(name)
-        spread = f" (95%: {interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
-        return "undefined" if value is None else f"{value:{form}}{spread}"
-
-    yield "Labels", f"{agreement['rows']:,} of {agreement['labelled_rows']:,} labelled rows have a verdict"
-    if agreement["rows"]:
-        table = agreement["confusion"]
-        yield (
-            "Accuracy",
-            f"{figure('accuracy', '.1%')}; majority baseline {figure('majority_baseline', '.1%')}",
-        )
-        yield "Accepted", f"{table['true_accepts']:,} rightly, {table['false_accepts']:,} wrongly"
-        yield "Rejected", f"{table['true_rejects']:,} rightly, {table['false_rejects']:,} wrongly"
-        yield "Kappa", figure("kappa", ".2f")
-    if agreement["disagreements"]:
-        yield "Disagree", _some(agreement["disagreements"])
-
-
-def _group(group: Mapping[str, Any]) -> str:
-    text = f"{group['counts']['ok']:,} of {group['rows']:,} ok, {group['verdicts']['valid']:,} valid"
-    agreement = group["agreement"]
-    if agreement and agreement["rows"]:
-        text += f", accuracy {agreement['accuracy']:.1%} over {agreement['rows']:,}"
-    return text

@@ -1,7 +1,7 @@
 """A row becomes a case with one source, and goes before the committee."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from pydantic import TypeAdapter
 
@@ -17,7 +17,7 @@ from committee.review.plain import PlainForm
 from committee.review.protocol import Round, deliberate
 from committee.review.team import Committee, Escalation, Judging
 from committee.review.verdict import Failure, Verdict, escalated_verdict, verdict_of
-from verifier.tasks.task import Fields
+from verifier.tasks.task import Fields, Planned, Task
 from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 
 
@@ -28,10 +28,9 @@ class ReviewRow(Record):
     grading_guidelines: str | None = None
 
 
-class ReviewTask:
+class ReviewTask(Task[Verdict]):
     name = "review"
     row_model = ReviewRow
-    lasting_facts = ()
 
     def __init__(self, judging: Judging, rules: str | None = None, salt: str | None = None) -> None:
         rules = rules or packaged_text(__package__, "standard.md")
@@ -40,7 +39,8 @@ class ReviewTask:
         self.setup = Block(
             canonical_json({"task": self.name, "committee": judging.model_dump(), "rules": rules})
         )
-        self.calls = {name: member.judge for name, member in judging.calls()}
+        self._calls = {name: Planned(member.judge) for name, member in judging.calls()}
+        self.judges = [planned.judge for planned in self._calls.values()]
 
     @classmethod
     def from_setup(cls, setup: Block) -> "ReviewTask":
@@ -73,10 +73,10 @@ class ReviewTask:
         inputs = [bindings, wrapper.seed, wrapper.probability, self._salt and text_digest(self._salt)]
         return bool(await run.once("draw", inputs, fetch))
 
-    def attachments(self, fields: Fields, fact: Callable[[str], str | None]) -> Mapping[str, str | None]:
-        return {}
+    def calls(self, fields: Fields) -> Mapping[str, Planned]:
+        return self._calls
 
-    def read_label(self, value: object) -> bool:
+    def read_label(self, value: object, fields: Fields) -> bool:
         return read_verdict_label(value)
 
     def summary(self) -> VerdictSummary:

@@ -1,13 +1,22 @@
 """A task is a row model, a result model, a protocol, its worst case in calls, and a summary."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from committee.calls.call import Block, Judge, Record, Run
 from committee.calls.model import Model
 
 ResultT = TypeVar("ResultT", bound=Record, covariant=True)
-Fields = Mapping[str, str]
+Fields = Mapping[str, Any]  # JSON values
+
+
+class Planned(NamedTuple):
+    """Calls of one kind that a row might need."""
+
+    judge: Judge
+    most: int = 1
+    quotes_replies: bool = True  # its prompt may hold the replies to the kinds before it
 
 
 class Summary(Protocol):
@@ -20,32 +29,32 @@ class Summary(Protocol):
 
 
 class Task(Protocol[ResultT]):
-    @property
-    def name(self) -> str: ...
+    name: str
+    row_model: type[Record]  # its fields are all that a judge may see of a row
+    setup: Block  # JSON from which the same task can be built again, with its name under `task`
+    judges: Sequence[Judge]
+    # Facts that a finished, unchanged row keeps even if their inputs differ, as after an upgrade.
+    lasting_facts: Collection[str] = ()
 
-    @property
-    def row_model(self) -> type[Record]:
-        """Its fields are all that a judge may see of a row."""
+    def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """Check a row's values, and make them JSON. Paths start at `folder`. Raises `Broken`."""
+        return given
 
-    @property
-    def setup(self) -> Block:
-        """JSON from which the same task can be built again, with its name under `task`."""
+    def read_label(self, value: object, fields: Fields) -> Any:
+        """Raises `ValueError`, which says what a label may be."""
 
-    @property
-    def calls(self) -> Mapping[str, Judge]:
-        """Every call that a row might need, by name. Each may wait for those before it."""
+    def storable(self, withheld: Any) -> Any:
+        """What is kept of a value that judges do not see."""
+        return withheld
 
-    @property
-    def lasting_facts(self) -> Collection[str]:
-        """Facts that a finished, unchanged row keeps even if their inputs differ, as after an upgrade."""
+    def calls(self, fields: Fields) -> Mapping[str, Planned]:
+        """Every call that the row might need, by the first word of its name."""
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> ResultT:
         """`models` may guide the order of calls but never the result, and is empty in a replay."""
 
     def attachments(self, fields: Fields, fact: Callable[[str], str | None]) -> Mapping[str, str | None]:
         """A row's own files in the run directory, from the facts behind its result. None removes one."""
-
-    def read_label(self, value: object) -> Any:
-        """Raises `ValueError`, which says what a label may be."""
+        return {}
 
     def summary(self) -> Summary: ...

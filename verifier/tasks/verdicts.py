@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from committee.calls.text import text_digest
 from verifier.tasks import agreement
 from verifier.tasks.agreement import Confusion
+from verifier.tasks.resampling import intervals, problem_key
 from verifier.tasks.task import Fields
 
 _TRUE = ("true", "1", "1.0", "yes", "y", "t", "valid", "correct", "pass")
@@ -46,7 +46,7 @@ class VerdictSummary:
             self._add_second_opinion(row_id, second)
         if label is None:
             return
-        problem = text_digest(fields[self._alike_by])[:16]
+        problem = problem_key(fields[self._alike_by])
         table = self._by_problem.get(problem, Confusion())
         self._by_problem[problem] = table.with_row(accepted=valid, label=label)
         if valid != label:
@@ -76,6 +76,6 @@ class VerdictSummary:
             "confusion": table._asdict(),
             "majority_baseline": agreement.majority_baseline(table),
             **{measure.__name__: measure(table) for measure in _WITH_INTERVALS},
-            "intervals": dict(zip(names, agreement.intervals(problems, _WITH_INTERVALS), strict=True)),
+            "intervals": dict(zip(names, intervals(problems, Confusion._make, _WITH_INTERVALS), strict=True)),
             "disagreements": self._disagreements,
         }

@@ -5,18 +5,21 @@ from collections.abc import Iterable
 from committee.calls.model import Fault, Reply
 from committee.calls.money import Tokens
 from committee.calls.shapes import Json
+from committee.calls.tagged import Tagged
 from committee.providers.wire.common import Sending, count, refused, reply_of, truncated, unfinished
+from committee.providers.wire.constraints import PREFILL_FIELDS, grammar
 
 PATH = "/chat/completions"
 
 
 def encode(sending: Sending) -> Json:
     request = sending.request
-    system, user = sending.contents("text")
     body = sending.common_fields()
-    body["messages"] = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    body["messages"] = sending.messages("text", _image)
     body[sending.quirks.limit_field] = request.output_limit
-    if schema := sending.schema:
+    if form := sending.tagged:
+        _ask_for_tags(body, form, sending)
+    elif schema := sending.schema:
         named = {"name": request.schema.name, "strict": True, "schema": schema}
         body["response_format"] = {"type": "json_schema", "json_schema": named}
     else:
@@ -28,11 +31,29 @@ def encode(sending: Sending) -> Json:
             pass
         case "none", "thinking_switch":
             body["thinking"] = {"type": "disabled"}
+        case effort, "thinking_switch":
+            body |= {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
         case effort, "nested":
             body["reasoning"] = {"effort": effort}
         case effort, _:
             body["reasoning_effort"] = effort
     return body
+
+
+def _image(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _ask_for_tags(body: Json, form: Tagged, sending: Sending) -> None:
+    if form.alternatives:
+        body |= {"logprobs": True, "top_logprobs": form.alternatives}
+    if sending.switches_thinking:
+        body["chat_template_kwargs"] = {"enable_thinking": False}
+    if form.prefill is not None:
+        body["messages"].append({"role": "assistant", "content": form.prefill})
+        body |= PREFILL_FIELDS
+    elif sending.quirks.takes_grammar and sending.request.judge.reasoning_effort in (None, "none"):
+        body["grammar"] = grammar(form.tags, sending.request.output_limit)
 
 
 def fold(events: Iterable[Json]) -> Json | None:
@@ -56,7 +77,8 @@ def fold(events: Iterable[Json]) -> Json | None:
 def decode(body: Json, output_limit: int) -> Reply | Fault:
     choice = body["choices"][0]
     message = choice.get("message") or {}
-    reply = reply_of(_text(message.get("content")), _tokens(body.get("usage")))
+    logprobs = (choice.get("logprobs") or {}).get("content")
+    reply = reply_of(_text(message.get("content")), _tokens(body.get("usage")), logprobs)
     finish = choice.get("finish_reason")
     if message.get("refusal") or finish == "content_filter":
         return refused(reply, message.get("refusal") or finish)
@@ -82,4 +104,5 @@ def _tokens(usage: object) -> Tokens:
         cached=count(usage, "prompt_tokens_details", "cached_tokens")
         or count(usage, "prompt_cache_hit_tokens"),
         cache_written=count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        reasoning=count(usage, "completion_tokens_details", "reasoning_tokens"),
     )

@@ -1,6 +1,6 @@
 """What the wire formats share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,6 +8,7 @@ from committee.calls.call import Prompt
 from committee.calls.model import Fault, Remedy, Reply, Request
 from committee.calls.money import Tokens
 from committee.calls.shapes import Json
+from committee.calls.tagged import Stream, Tagged
 from committee.calls.text import encodable, shortened
 from committee.providers.quirks import Quirks
 from committee.providers.schemas import schema_to_send
@@ -24,24 +25,37 @@ class Sending:
     quirks: Quirks
     stream: bool = False
     marks_cache: bool = False
+    switches_thinking: bool = False
+
+    @property
+    def tagged(self) -> Tagged | None:
+        return self.request.schema if isinstance(self.request.schema, Tagged) else None
 
     @property
     def schema(self) -> Json | None:
-        """None when only some JSON object can be asked for."""
+        """None for prose, or when only some JSON object can be asked for."""
         request, quirks = self.request, self.quirks
+        if isinstance(request.schema, Tagged):
+            return None
         if not quirks.takes_schema or request.judge.response_format == "json_object":
             return None
         return schema_to_send(
             request.schema, request.output_limit, bounds=quirks.schema_bounds, unions=quirks.schema_unions
         )
 
-    def contents(self, part_type: str) -> tuple[str | list[Json], str | list[Json]]:
-        """The system and the user message: plain text, unless cache marks need it in parts."""
-        prompt = self.request.prompt
-        if not self.marks_cache:
-            return prompt.system.text, prompt.user_text
-        mark = self.quirks.cache_mark
-        return [{"type": part_type, "text": prompt.system.text, **mark}], _parts(prompt, part_type, mark)
+    def messages(self, part_type: str, image_part: Callable[[str], Json]) -> list[Json]:
+        """The system message if there is one, and the user's: text, unless it has to be in parts."""
+        prompt, mark = self.request.prompt, self.quirks.cache_mark
+        system: str | list[Json] = prompt.system.text
+        user: str | list[Json]
+        images = [image_part(image.text) for image in prompt.images]
+        if self.marks_cache:
+            system = [{"type": part_type, "text": system, **mark}]
+            user = _parts(prompt, part_type, mark) + images
+        else:
+            user = [{"type": part_type, "text": prompt.user_text}, *images] if images else prompt.user_text
+        first = [{"role": "system", "content": system}] if prompt.system.text else []
+        return [*first, {"role": "user", "content": user}]
 
     def common_fields(self) -> Json:
         quirks, prompt = self.quirks, self.request.prompt
@@ -84,13 +98,14 @@ def count(usage: object, *path: str) -> int:
     return int(usage) if isinstance(usage, int | float) and 0 < usage < _LARGEST_COUNT else 0
 
 
-def reply_of(text: str, tokens: Tokens) -> Reply:
+def reply_of(text: str, tokens: Tokens, logprobs: Stream | None = None) -> Reply:
     """No prompt has 0 tokens and no text comes from 0, so such usage counts as not reported."""
     if not tokens.input or (text and not tokens.output):
-        return Reply(encodable(text), None)
+        return Reply(encodable(text), None, None, logprobs)
     cached = min(tokens.cached, tokens.input)
     written = min(tokens.cache_written, tokens.input - cached)
-    return Reply(encodable(text), Tokens(tokens.input, tokens.output, cached, written))
+    sane = Tokens(tokens.input, tokens.output, cached, written, min(tokens.reasoning, tokens.output))
+    return Reply(encodable(text), sane, None, logprobs)
 
 
 def truncated(reply: Reply, output_limit: int) -> Fault:

@@ -12,10 +12,11 @@ PATH = "/messages"
 
 def encode(sending: Sending) -> Json:
     request = sending.request
-    system, user = sending.contents("text")
+    *system, user = sending.messages("text", _image)
     body = sending.common_fields()
-    body["system"] = system
-    body["messages"] = [{"role": "user", "content": user}]
+    if system:
+        body["system"] = system[0]["content"]
+    body["messages"] = [user]
     body["max_tokens"] = request.output_limit
     output: Json = {}
     if schema := sending.schema:
@@ -28,6 +29,11 @@ def encode(sending: Sending) -> Json:
     if output:
         body["output_config"] = output
     return body
+
+
+def _image(url: str) -> Json:
+    media_type, _, data = url.removeprefix("data:").partition(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def fold(events: Iterable[Json]) -> Json | None:

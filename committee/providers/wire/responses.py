@@ -12,12 +12,14 @@ PATH = "/responses"
 
 def encode(sending: Sending) -> Json:
     request = sending.request
-    system, user = sending.contents("input_text")
     body = sending.common_fields()
-    body["input"] = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    body["input"] = sending.messages("input_text", lambda url: {"type": "input_image", "image_url": url})
     body["max_output_tokens"] = request.output_limit
     body["truncation"] = "disabled"
-    if schema := sending.schema:
+    if form := sending.tagged:
+        if form.alternatives:
+            body |= {"include": ["message.output_text.logprobs"], "top_logprobs": form.alternatives}
+    elif schema := sending.schema:
         named = {"name": request.schema.name, "strict": True, "schema": schema}
         body["text"] = {"format": {"type": "json_schema", **named}}
     else:
@@ -44,7 +46,8 @@ def decode(body: Json, output_limit: int) -> Reply | Fault:
         for part in item["content"]
     ]
     text = "".join(part["text"] for part in parts if part["type"] == "output_text")
-    reply = reply_of(text, _tokens(body.get("usage")))
+    logprobs = [token for part in parts for token in part.get("logprobs") or ()]
+    reply = reply_of(text, _tokens(body.get("usage")), logprobs)
     reason = (body.get("incomplete_details") or {}).get("reason")
     refusals = [part.get("refusal") for part in parts if part["type"] == "refusal"]
     if refusals or reason == "content_filter":
@@ -64,4 +67,5 @@ def _tokens(usage: object) -> Tokens:
         output=count(usage, "output_tokens"),
         cached=count(usage, "input_tokens_details", "cached_tokens"),
         cache_written=count(usage, "input_tokens_details", "cache_write_tokens"),
+        reasoning=count(usage, "output_tokens_details", "reasoning_tokens"),
     )

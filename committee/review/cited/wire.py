@@ -7,11 +7,11 @@ The conversions only rearrange: whatever they do not recognise goes on unchanged
 from typing import Any, get_args
 
 from committee.calls.call import FOREIGN, Schema
+from committee.calls.nodes import BOOLEAN, FALSE, array, closed_object, one_of
 from committee.calls.shapes import Json
 from committee.review import schemas
 from committee.review.case import Case
 from committee.review.cited.terms import Terms
-from committee.review.nodes import BOOLEAN, FALSE, array, closed_object, one_of
 from committee.review.regions import Region
 from committee.review.reports import MOST_FINDINGS, Kind, Outcome
 

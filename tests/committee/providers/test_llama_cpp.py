@@ -13,6 +13,7 @@ from committee.providers.schemas import schema_to_send
 from committee.review.schemas import SOLE_REVIEW
 from tests.support.challenges import read
 from tests.support.command import SINGLE, TINY_MODEL, proofs
+from verifier import SyncVerifier
 
 KEY = "key-of-the-test-server"
 WIRES = pytest.mark.parametrize("provider", ["llamacpp", "openai-responses", "anthropic"])
@@ -126,3 +127,36 @@ def test_a_challenges_committee_reaches_a_score_on_the_embedded_server(challenge
         "local"
     }
     assert read("score")["scores"] == ([1.75] if read("score")["valid"] else None)
+
+
+@pytest.fixture(scope="module")
+def scorer(gguf):
+    with SyncVerifier(f"local:{gguf}", context_tokens=2048, max_output_tokens=200) as verifier:
+        yield verifier
+
+
+def test_grade_gives_a_mark_on_the_scale(scorer):
+    mark = scorer.grade(
+        "What is 2 + 2?", "4", criteria={"Right": "Is the sum right?"}, scale=(1, 5), pass_at=3
+    )
+
+    assert (mark.score in range(1, 6), mark.passed) == (True, mark.score >= 3)
+    assert mark.reason
+
+
+@pytest.mark.parametrize(("mode", "source"), [("logprobs", "prefill"), ("discrete", "text")])
+def test_compare_gives_two_scores_with_their_source(scorer, mode, source):
+    pair = scorer.compare("What is 2 + 2?", "4", "5", criteria={"Right": "Is the sum right?"}, mode=mode)
+
+    for score in pair.evidence[0].scores:
+        assert (score.source, 0 <= score.value <= 1) == (source, True)
+        assert mode == "discrete" or 0 < score.label_mass < 1
+
+
+def test_track_gives_a_score_from_logprobs_at_each_checkpoint(scorer):
+    steps = [{"command": "touch a", "stdout": ""}, {"command": "ls", "stdout": "a"}]
+
+    curve = scorer.track("Make a file named a.", steps)
+
+    assert curve.steps == (1, 2)
+    assert all(score.source == "logprobs" and 0 < score.label_mass < 1 for score in curve.evidence[0])

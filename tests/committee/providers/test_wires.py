@@ -104,6 +104,7 @@ def test_a_reply_is_read_with_its_usage_and_cost(cli, server, provider, limit):
         "input_tokens": 1000,
         "cached_input_tokens": 400,
         "output_tokens": 50,
+        "reasoning_tokens": 0,
         "cost_usd": 0.0025,
         "unconfirmed_usd": 0,
     }

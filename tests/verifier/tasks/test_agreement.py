@@ -2,6 +2,7 @@ import pytest
 
 from verifier.tasks import agreement
 from verifier.tasks.agreement import Confusion
+from verifier.tasks.resampling import intervals
 
 
 def test_figures_of_a_table_worked_out_by_hand():
@@ -24,6 +25,6 @@ def test_a_figure_that_rests_on_no_rows_is_none():
 def test_an_interval_narrows_with_problems_and_not_with_proofs_that_fall_together(problems, proofs_each):
     tables = [Confusion(true_accepts=proofs_each), Confusion(false_accepts=proofs_each)] * (problems // 2)
 
-    ((low, high),) = agreement.intervals(tables, [agreement.accuracy])
+    ((low, high),) = intervals(tables, Confusion._make, [agreement.accuracy])
 
     assert (high - low) / 2 == pytest.approx(1.96 * 0.5 / problems**0.5, rel=0.12)

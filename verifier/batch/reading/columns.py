@@ -5,12 +5,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from committee.calls.errors import InputError
+from committee.calls.shapes import Broken
 from committee.calls.text import canonical_json, encodable, shortened
 from verifier.batch.rows import Row
-from verifier.tasks.task import Task
+from verifier.tasks.task import Fields, Task
 
 _DEEPEST = 64
 
@@ -54,9 +56,11 @@ def as_text(value: object, where: str, column: str) -> str | None:
 class RowMaker:
     """Checks the records of one input. `renamed` maps a field to its column, or to "" to withhold it."""
 
-    def __init__(self, task: Task[Any], renamed: Mapping[str, str]) -> None:
-        self._task = task
-        self._judged = {name: field.is_required() for name, field in task.row_model.model_fields.items()}
+    def __init__(self, task: Task[Any], renamed: Mapping[str, str], folder: Path = Path()) -> None:
+        self._task, self._folder = task, folder
+        declared = task.row_model.model_fields
+        self._judged = {name: field.is_required() for name, field in declared.items()}
+        self._texts = {name for name, field in declared.items() if field.annotation in (str, str | None)}
         names = [*self._judged, "id", "label"]
         self._renamed = {plain_name(name): column for name, column in renamed.items()}
         if unknown := [name for name in self._renamed if name not in names]:
@@ -82,20 +86,20 @@ class RowMaker:
         named = as_text(record[layout["id"]], where, layout["id"]) if "id" in layout else None
         row_id = named.strip() if named else self._content_id(fields)
         self._check_unique(row_id, where, source, number)
-        label = self._label(record[layout["label"]], where, layout["label"]) if "label" in layout else None
+        label = self._label(record, fields, where, layout["label"]) if "label" in layout else None
         used = {column for name, column in layout.items() if name != "label"}
         extra = {
             column: _strict(value, where, column) for column, value in record.items() if column not in used
         }
         self._count += 1
-        return Row(self._count - 1, row_id, fields, label, extra)
+        return Row(self._count - 1, row_id, fields, label, self._task.storable(extra))
 
-    def fields(self, record: Mapping[str, Any], where: str) -> dict[str, str]:
+    def fields(self, record: Mapping[str, Any], where: str) -> dict[str, Any]:
         layout, fields = self._layout(record, where), {}
         for name, required in self._judged.items():
             column = layout.get(name)
-            if column and (text := as_text(record[column], where, column)) is not None:
-                fields[name] = text
+            if column and not is_missing(value := record[column]):
+                fields[name] = as_text(value, where, column) if name in self._texts else value
             elif required and column:
                 raise InputError(
                     "missing_value", f"{where}, field {column!r}: this is empty. Fill it in or drop the row."
@@ -107,7 +111,12 @@ class RowMaker:
                     f"{shortened(', '.join(record)) or 'an empty row'}. "
                     f"Name the right one with --field {name}=COLUMN.",
                 )
-        return fields
+        try:
+            return self._task.read_fields(fields, self._folder)
+        except Broken as broken:
+            name, *inside = map(str, broken.path or ("",))
+            place = ", ".join([where, f"field {layout.get(name, name)!r}", *map(shortened, inside)])
+            raise InputError(broken.code, f"{place}: {broken.advice}") from None
 
     def columns(self) -> tuple[dict[str, str], list[str]]:
         """The columns seen so far: those sent to judges, by field, and those withheld."""
@@ -134,8 +143,9 @@ class RowMaker:
             self._layouts[keys] = {name: column for name, column in found.items() if column}
         return self._layouts[keys]
 
-    def _content_id(self, fields: Mapping[str, str]) -> str:
-        content = canonical_json({name: text.replace("\r\n", "\n") for name, text in fields.items()})
+    def _content_id(self, fields: Fields) -> str:
+        plain = {name: it.replace("\r\n", "\n") if isinstance(it, str) else it for name, it in fields.items()}
+        content = canonical_json(plain)
         name = hashlib.sha256(content.encode()).hexdigest()[:16]
         self._copies[name] += 1
         return f"{name}-{self._copies[name]}"
@@ -153,11 +163,11 @@ class RowMaker:
             )
         self._first_seen[fingerprint] = number
 
-    def _label(self, value: object, where: str, column: str) -> Any:
-        if not isinstance(value, bool) and as_text(value, where, column) is None:
+    def _label(self, record: Mapping[str, Any], fields: Fields, where: str, column: str) -> Any:
+        if is_missing(value := record[column]):
             return None
         try:
-            return self._task.read_label(value)
+            return self._task.read_label(value, fields)
         except ValueError as error:
             message = f"{where}, field {column!r}: {shortened(str(value), 40)!r} is not a label. {error}."
             raise InputError("invalid_label", message) from None

@@ -13,14 +13,17 @@ from committee.calls.errors import InputError
 from committee.calls.text import shortened, text_digest
 from verifier.batch.reading.columns import RowMaker, as_text, find_column, is_missing, plain_name
 from verifier.batch.reading.csv_records import csv_records
+from verifier.batch.reading.groups import RUN_COLUMNS, Groups, Line
 from verifier.batch.reading.json_records import json_records
 from verifier.batch.reading.text import open_text
 from verifier.batch.rows import Row
 from verifier.tasks.task import Task
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 _PROBLEMS_SHOWN = 10
+_OF_THE_OPTIONS = ("criteria_missing", "invalid_scale")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,7 @@ class InputOptions:
     on: str | None = None
     limit: int | None = None
     sample: int | None = None
+    group_by: str | None = None
     records: Callable[[Path], Iterator[dict[str, Any]]] | None = None  # for an input that is not a table
 
     def __post_init__(self) -> None:
@@ -57,14 +61,13 @@ class StagedRows:
 
 @contextmanager
 def staged_rows(task: Task[Any], options: InputOptions) -> Iterator[StagedRows]:
-    maker = RowMaker(task, options.fields)
     # A database without a name is a private temporary file, which goes with the process.
     with closing(sqlite3.connect("")) as db:
         try:
             db.executescript(
                 "CREATE TABLE rows (draw, row); CREATE TABLE joined (key PRIMARY KEY, line, record)"
             )
-            _stage(db, maker, options)
+            maker = _stage(db, task, options)
         except sqlite3.OperationalError as error:
             advice = "Free some space, or set TMPDIR to a larger disk."
             raise InputError(
@@ -74,38 +77,70 @@ def staged_rows(task: Task[Any], options: InputOptions) -> Iterator[StagedRows]:
         yield StagedRows(db, count, *maker.columns())
 
 
-def _stage(db: sqlite3.Connection, maker: RowMaker, options: InputOptions) -> None:
-    expected = [*maker.wanted.values(), options.on or "id"]
+def _stage(db: sqlite3.Connection, task: Task[Any], options: InputOptions) -> RowMaker:
+    judged, path = task.row_model.model_fields, options.path
+    if options.group_by and "candidates" not in judged:
+        raise InputError(
+            "invalid_option", "--group-by gathers runs as candidates. Use --task select or compare."
+        )
+    groups = Groups(db, options.group_by, options.fields, judged) if options.group_by else None
+    maker = RowMaker(task, groups.renamed if groups else options.fields, path.parent)
+    expected = [*maker.wanted.values(), options.on or "id", *(RUN_COLUMNS if groups else ())]
     if options.join and options.on:
         _stage_join(db, options.join, options.on, expected)
-    problems: list[InputError] = []
-    source, line = f"{options.path}, {'entry' if options.records else 'line'}", 0
-    own = options.records and nullcontext(enumerate(options.records(options.path), start=1))
-    with own or _records(options.path, expected) as records:
-        for line, record in itertools.islice(_until_unreadable(records, problems), options.limit):
-            try:
-                row = maker.make(_joined(db, record, options, f"{source} {line}"), source, line)
-                db.execute("INSERT INTO rows VALUES (?, ?)", (text_digest(row.id)[:16], pickle.dumps(row)))
-            except InputError as problem:
-                problems.append(problem)
-                if len(problems) == _PROBLEMS_SHOWN or problem.code.endswith("_column"):
-                    break
-    if problems:
-        raise InputError(problems[0].code, "\n".join(problem.message for problem in problems))
-    if not line:
-        raise InputError("no_rows", f"{options.path} holds no rows. Check the file.")
-    maker.check_renamed_were_found(options.path)
+    source = f"{path}, {'entry' if options.records else 'line'}"
+
+    def keep(record: dict[str, Any], source: str, line: int) -> None:
+        row = maker.make(record, source, line)
+        db.execute("INSERT INTO rows VALUES (?, ?)", (text_digest(row.id)[:16], pickle.dumps(row)))
+
+    def take(line: int, record: dict[str, Any]) -> None:
+        where = f"{source} {line}"
+        record = _joined(db, record, options, where)
+        if groups:
+            groups.add(_key(record, groups.by, where, "--group-by"), line, record, where)
+        else:
+            keep(record, source, line)
+
+    def take_group(key: str, lines: list[Line]) -> None:
+        assert groups
+        group = f"{path}, group {shortened(key, 60)!r} from line"
+        keep(groups.merged(key, lines, f"{group} {lines[0][0]}"), group, lines[0][0])
+
+    own = options.records and nullcontext(enumerate(options.records(path), start=1))
+    with own or _records(path, expected) as records:
+        if not _take_all(itertools.islice(records, None if groups else options.limit), take):
+            raise InputError("no_rows", f"{path} holds no rows. Check the file.")
+    if groups:
+        maker = RowMaker(task, groups.renamed, path.parent)  # now that the runs' column is known
+        _take_all(itertools.islice(groups, options.limit), take_group)
+    maker.check_renamed_were_found(path)
     if options.sample:
         # Drawn by the digest of the id, so it is the same on resume, in any order, and grows with N.
         kept = "SELECT rowid FROM rows ORDER BY draw LIMIT ?"
         db.execute(f"DELETE FROM rows WHERE rowid NOT IN ({kept})", (options.sample,))
+    return maker
 
 
-def _until_unreadable(records: Iterator[T], problems: list[InputError]) -> Iterator[T]:
+def _take_all(entries: Iterator[tuple[K, T]], take: Callable[[K, T], None]) -> int:
+    """Goes on past a bad entry, so that one start shows several mistakes. Returns the count of entries."""
+    problems: list[InputError] = []
+    count = 0
     try:
-        yield from records
-    except InputError as problem:
-        problems.append(problem)
+        for entry in entries:
+            count += 1
+            try:
+                take(*entry)
+            except InputError as problem:
+                problems.append(problem)
+                is_everywhere = problem.code.endswith("_column") or problem.code in _OF_THE_OPTIONS
+                if len(problems) == _PROBLEMS_SHOWN or is_everywhere:
+                    break
+    except InputError as unreadable:
+        problems.append(unreadable)
+    if problems:
+        raise InputError(problems[0].code, "\n".join(problem.message for problem in problems))
+    return count
 
 
 @contextmanager
@@ -120,15 +155,13 @@ def _records(path: Path, expected: Collection[str]) -> Iterator[Iterator[tuple[i
             yield csv_records(file, path, [name for name in expected if name])
 
 
-def _key(record: Mapping[str, Any], on: str, where: str) -> str:
-    if (column := find_column(on, record, where)) is None:
-        message = (
-            f"{where}: there is no field {on!r} to join on, only {shortened(', '.join(record))}. Check --on."
-        )
+def _key(record: Mapping[str, Any], name: str, where: str, flag: str = "--on") -> str:
+    if (column := find_column(name, record, where)) is None:
+        message = f"{where}: there is no field {name!r}, only {shortened(', '.join(record))}. Check {flag}."
         raise InputError("missing_column", message)
     if (key := as_text(record[column], where, column)) is None:
         raise InputError(
-            "missing_value", f"{where}, field {column!r}: the key to join on is empty. Fill it in."
+            "missing_value", f"{where}, field {column!r}: the key for {flag} is empty. Fill it in."
         )
     return key.strip()
 

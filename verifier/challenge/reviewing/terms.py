@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
+from committee.calls.nodes import array, one_of
 from committee.calls.shapes import (
     Broken,
     Json,
@@ -19,7 +20,6 @@ from committee.calls.shapes import (
     within,
 )
 from committee.calls.text import digest
-from committee.review.nodes import array, one_of
 from verifier.challenge.chain import Chain
 from verifier.challenge.dialect.submission import programs
 from verifier.challenge.dialect.value_schemas import check_value

@@ -1,0 +1,101 @@
+import asyncio
+
+import pytest
+
+from tests.support.fake_server import error, slowly
+from tests.support.scoring import by_worth, checkpoints, fenced, tagged
+from verifier import CallFailed, InputError
+
+GIF = b"GIF89a one"
+
+
+def steps(count):
+    return [f"Did thing {number}." for number in range(1, count + 1)]
+
+
+@pytest.mark.parametrize(("count", "usual"), [(1, (1,)), (2, (1, 2)), (3, (2,)), (6, (2, 3, 4, 5))])
+async def test_the_usual_checkpoints_leave_out_both_ends(make, server, count, usual):
+    curve = await make().track("P", steps(count))
+
+    assert (curve.steps, curve.scores) == (usual, pytest.approx([step / 10 for step in usual]))
+    assert curve.final == curve.scores[-1]
+    assert (len(server.requests), checkpoints(server.requests[0])["c1"]) == (1, usual[0])
+
+
+async def test_repeats_are_rows_and_their_mean_is_the_curve(make, server):
+    server.respond = lambda _: tagged({"c1": len(server.requests) / 10, "c2": 1})
+
+    curve = await make("vllm:judge").track("P", steps(5), checkpoint_steps=[2, 5], n_evaluations=3)
+
+    assert curve.scores == pytest.approx((0.2, 1))
+    assert sorted(curve.per_rep_scores) == [pytest.approx((n / 10, 1)) for n in (1, 2, 3)]
+    assert not any(asked.prefill for asked in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("given", "marks"), [([], None), (steps(3), [0]), (steps(3), [4]), (steps(3), []), ("text", None)]
+)
+async def test_no_steps_or_a_checkpoint_outside_them_is_an_error(make, given, marks):
+    with pytest.raises(InputError, match="invalid_field"):
+        await make().track("P", given, checkpoint_steps=marks)
+
+
+def test_the_tracker_task_never_shows_a_later_step(cli, server):
+    rows = [{"problem": "P", "steps": steps(count), "label": count > 2} for count in (3, 2)]
+
+    ran = cli.batch(rows, "--task", "tracker")
+
+    assert ran.rows[0]["result"]["scores"] == pytest.approx([0.1, 0.2, 0.3])
+    seen = sorted((checkpoints(asked)["c1"], asked.user.count("Did thing")) for asked in server.requests)
+    assert seen == [(1, 1), (1, 1), (2, 2), (2, 2), (3, 3)]
+    assert (
+        ran.summary["progress"]["mean_final"],
+        ran.summary["agreement"]["rank_correlation"],
+    ) == pytest.approx((0.25, 1))
+    assert "2 verdicts follow" in cli("audit", "run").out
+
+
+async def test_a_failed_or_cancelled_update_leaves_no_step(make, server):
+    tracker = make(max_attempts=1).tracker("P")
+    with pytest.raises(InputError, match="no_steps"):
+        tracker.result()
+    assert await tracker.update("First.") == pytest.approx(0.1)
+
+    server.respond = lambda _: error(500, "Oops.")
+    with pytest.raises(CallFailed):
+        await tracker.update("Lost.", GIF)
+    server.respond = slowly(60)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(tracker.update("Lost too."), 0.2)
+    server.respond = by_worth
+
+    assert await asyncio.gather(tracker.update("Second."), tracker.update("Third.")) == pytest.approx(
+        [0.2, 0.3]
+    )
+    assert "Lost" not in server.requests[-1].user
+    assert (tracker.result().steps, tracker.result().per_rep_scores) == (
+        (1, 2, 3),
+        (pytest.approx((0.1, 0.2, 0.3)),),
+    )
+
+
+async def test_a_steps_images_are_numbered_after_the_tasks_and_stay(make, server):
+    tracker = make().tracker("P", images=[GIF])
+
+    await tracker.update("Clicked.", [b"GIF89a two", b"GIF89a three"])
+    await tracker.update("Waited.")
+
+    last = server.requests[-1]
+    assert "step 1: [Image 2]" in fenced(last, "run")
+    assert "step 1: [Image 3]" in fenced(last, "run")
+    assert [part["type"] for part in last.body["messages"][0]["content"]] == ["text"] + ["image_url"] * 3
+
+
+async def test_a_tracker_with_an_id_picks_up_from_the_journal(make, server, tmp_path):
+    verifier = make(journal=tmp_path)
+
+    for count in (2, 3):
+        tracker = verifier.tracker("P", id="run")
+        assert [await tracker.update(step) for step in steps(count)][-1] == pytest.approx(count / 10)
+
+    assert len(server.requests) == 3

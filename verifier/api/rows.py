@@ -1,0 +1,88 @@
+"""Rows from a program's own objects, and their results on the way back."""
+
+import itertools
+import uuid
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from committee.calls.errors import InputError
+from verifier.batch.reading.columns import RowMaker
+from verifier.batch.reading.staging import InputOptions, staged_rows
+from verifier.batch.rows import Row, RowResult
+from verifier.tasks.task import Task
+
+Rows = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]] | str | Path
+
+
+def single_row(task: Task[Any], arguments: Mapping[str, Any]) -> Row:
+    """Without an id it gets one that no other call has, and so is a fresh sample."""
+    named = {"id": uuid.uuid4().hex} if arguments.get("id") is None else {}
+    return RowMaker(task, {}).make({**arguments, **named}, f"{task.name}(), row", 0)
+
+
+def checked_rows(
+    task: Task[Any], rows: Rows, failures: list[Exception], stack: ExitStack
+) -> Iterable[Row] | AsyncIterator[Row]:
+    if isinstance(rows, str | Path):
+        return stack.enter_context(staged_rows(task, InputOptions(Path(rows))))
+    maker = RowMaker(task, {})
+    if isinstance(rows, AsyncIterable):
+        return _Arriving(maker, aiter(rows), failures)
+    made = (_made(maker, record, index) for index, record in enumerate(rows))
+    return list(made) if isinstance(rows, Collection) else _until_failure(made, failures)
+
+
+class Results:
+    """A class and not a generator, so that breaking out of the loop leaves nothing to finalize."""
+
+    def __init__(self, results: AsyncIterator[RowResult[Any]], failures: list[Exception]) -> None:
+        self._results, self._failures = results, failures
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> RowResult[Any]:
+        if result := await anext(self._results, None):
+            return result
+        raise self._failures[0] if self._failures else StopAsyncIteration
+
+
+class _Arriving:
+    """Rows from an async source. As in `_until_failure`, a bad one ends them and cancels nothing."""
+
+    def __init__(self, maker: RowMaker, records: AsyncIterator[object], failures: list[Exception]) -> None:
+        self._maker, self._records, self._failures = maker, records, failures
+        self._indexes = itertools.count()
+        self._ended = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Row:
+        try:
+            if not self._ended:
+                return _made(self._maker, await anext(self._records), next(self._indexes))
+        except StopAsyncIteration:
+            pass
+        except Exception as error:
+            self._failures.append(error)
+        self._ended = True
+        raise StopAsyncIteration
+
+
+def _made(maker: RowMaker, record: object, index: int) -> Row:
+    if not isinstance(record, Mapping) or not all(isinstance(key, str) for key in record):
+        raise InputError(
+            "invalid_row", f"row {index}: this is a {type(record).__name__}. Give a dict of fields."
+        )
+    return maker.make(record, "row", index)
+
+
+def _until_failure(rows: Iterator[Row], failures: list[Exception]) -> Iterator[Row]:
+    """Rows that are being judged are paid for, so a bad one after them must not cancel them."""
+    try:
+        yield from rows
+    except Exception as error:
+        failures.append(error)

@@ -1,0 +1,117 @@
+"""Each task's own figures, as lines of the closing summary."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from committee.calls.text import shortened
+
+Figures = Mapping[str, Any]
+Lines = Iterator[tuple[str, str]]
+
+_SHOWN = 10
+
+
+def task_lines(summary: Figures) -> Lines:
+    for key, lines in (
+        ("verdicts", _verdicts),
+        ("marks", _marks),
+        ("picks", _picks),
+        ("progress", _progress),
+    ):
+        if key in summary:
+            yield from lines(summary[key], summary["agreement"])
+    if agreement := summary.get("pass_agreement"):
+        yield from _confusion(agreement)
+    if second := summary.get("escalation"):
+        yield "Escalated", f"{second['selected']:,} of the rows with a verdict"
+        if ids := second["disagreements"]:
+            yield "", f"the committees disagree on {some_rows(ids)}"
+        if ids := second["failed"]:
+            yield "", f"the second committee failed on {some_rows(ids)}"
+    if clipped := summary.get("clipped"):
+        yield "Clipped", f"{clipped['rows']:,} of the rows, by up to {clipped['most_dropped']:.0%} of a run"
+
+
+def group_line(group: Figures) -> str:
+    said = [f"{group['counts']['ok']:,} of {group['rows']:,} ok"]
+    if "verdicts" in group:
+        said.append(f"{group['verdicts']['valid']:,} valid")
+    elif group.get("marks", {}).get("rows"):
+        said.append(f"mean {group['marks']['mean']:.2f}")
+    elif group.get("progress", {}).get("rows"):
+        said.append(f"mean final {group['progress']['mean_final']:.2f}")
+    agreement = group["agreement"] or {}
+    for name, form in (("accuracy", ".1%"), ("mean_absolute_error", ".2f"), ("pick_rate", ".1%")):
+        if agreement.get(name) is not None:
+            said.append(f"{name.replace('_', ' ')} {agreement[name]:{form}} over {agreement['rows']:,}")
+    return ", ".join(said)
+
+
+def some_rows(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - _SHOWN:,} more" if len(ids) > _SHOWN else ""
+    shown = ", ".join(shortened(name, 60) for name in ids[:_SHOWN])
+    return f"{len(ids):,} row{'s' * (len(ids) != 1)}: {shown}{more}"
+
+
+def _figure(figures: Figures, name: str, form: str) -> str:
+    value, interval = figures[name], figures.get("intervals", {}).get(name)
+    spread = f" (95%: {interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
+    return "undefined" if value is None else f"{value:{form}}{spread}"
+
+
+def _labels(agreement: Figures, what: str) -> tuple[str, str]:
+    return "Labels", f"{agreement['rows']:,} of {agreement['labelled_rows']:,} labelled rows have {what}"
+
+
+def _verdicts(verdicts: Figures, agreement: Figures | None) -> Lines:
+    yield "Verdicts", f"{verdicts['valid']:,} valid, {verdicts['invalid']:,} invalid"
+    if agreement:
+        yield _labels(agreement, "a verdict")
+        yield from _confusion(agreement)
+
+
+def _confusion(agreement: Figures) -> Lines:
+    if agreement["rows"]:
+        table, baseline = agreement["confusion"], _figure(agreement, "majority_baseline", ".1%")
+        yield "Accuracy", f"{_figure(agreement, 'accuracy', '.1%')}; majority baseline {baseline}"
+        yield "Accepted", f"{table['true_accepts']:,} rightly, {table['false_accepts']:,} wrongly"
+        yield "Rejected", f"{table['true_rejects']:,} rightly, {table['false_rejects']:,} wrongly"
+        yield "Kappa", _figure(agreement, "kappa", ".2f")
+    if agreement["disagreements"]:
+        yield "Disagree", some_rows(agreement["disagreements"])
+
+
+def _marks(marks: Figures, agreement: Figures | None) -> Lines:
+    if marks["rows"]:
+        passing = (
+            "" if marks["passed"] is None else f"; {marks['passed']:,} passed, {marks['failed']:,} failed"
+        )
+        yield "Marks", f"mean {marks['mean']:.2f} over {marks['rows']:,} rows{passing}"
+    if agreement:
+        yield _labels(agreement, "a mark")
+    if agreement and agreement["rows"]:
+        constant = f"always {agreement['best_constant']:g} would give {agreement['best_constant_error']:.2f}"
+        yield "Abs. error", f"mean {_figure(agreement, 'mean_absolute_error', '.2f')}; {constant}"
+        yield "Rank corr.", _figure(agreement, "rank_correlation", ".2f")
+
+
+def _picks(picks: Figures, agreement: Figures | None) -> Lines:
+    yield "Picks", f"{picks['decided']:,} decided, {picks['tied']:,} tied"
+    if picks["ties"]:
+        yield "Tied", some_rows(picks["ties"])
+    if agreement:
+        yield _labels(agreement, "a result")
+    if agreement and agreement["rows"]:
+        form = ".1%" if 0 <= agreement["pass_at_1"] <= agreement["oracle_rate"] <= 1 else ".2f"
+        for heading, name in (("Pass@1", "pass_at_1"), ("Pick", "pick_rate"), ("Oracle", "oracle_rate")):
+            yield heading, _figure(agreement, name, form)
+        if agreement["disagreements"]:
+            yield "Missed", some_rows(agreement["disagreements"])
+
+
+def _progress(progress: Figures, agreement: Figures | None) -> Lines:
+    if progress["rows"]:
+        yield "Progress", f"mean final score {progress['mean_final']:.2f} over {progress['rows']:,} rows"
+    if agreement:
+        yield _labels(agreement, "a score")
+        yield "Rank corr.", _figure(agreement, "rank_correlation", ".2f")

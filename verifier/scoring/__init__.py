@@ -1,0 +1,1 @@
+"""The tasks whose result is a score: grade, compare, select, track and tracker."""

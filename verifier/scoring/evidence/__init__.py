@@ -1,0 +1,1 @@
+"""From answers and agent runs as people have them to what a judge is shown."""

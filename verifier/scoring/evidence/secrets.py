@@ -1,0 +1,101 @@
+"""Finding what looks like a credential, so that it is neither sent nor stored."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from committee.calls.shapes import Broken
+
+_SHORTEST_CONFIGURED = 8
+_HOLDS_A_SECRET = re.compile(r"(^|_)(API_?KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)$", re.IGNORECASE)
+_KEY_BLOCK = (
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[\s\S]{0,200}?[A-Za-z0-9+/]{16})"
+    r"(?:(?:(?!-----)[\s\S]){0,16000}-----END [A-Z ]{0,40}-----|(?:(?:\s|\\[nr])+[A-Za-z0-9+/=]{16,})+)"
+)
+# Each begins with a literal, which the search skips to. `secret` marks the part to mask, if not all.
+_PATTERNS = tuple(
+    (kind, re.compile(pattern, re.ASCII))
+    for kind, pattern in (
+        ("a private key", _KEY_BLOCK),
+        ("a bearer token", r"Bearer +(?P<secret>(?=[\w.~+/-]{0,80}\d)[\w.~+/-]{16,}=*)"),
+        ("a bearer token", r"bearer +(?P<secret>(?=[\w.~+/-]{0,80}\d)[\w.~+/-]{16,}=*)"),
+        ("a web token", r"eyJ[\w-]{8,1000}\.eyJ[\w-]{8,8000}\.[\w-]{8,}"),
+        ("an API key", r"sk-(?=[\w-]{0,80}[A-Za-z0-9]{16})[\w-]{20,}"),
+        ("an API key", r"sk_(?:live|test)_[A-Za-z0-9]{16,}"),
+        ("a Google key", r"AIza[\w-]{35,}"),
+        ("an AWS key", r"A[KS]IA[A-Z0-9]{16}\b"),
+        ("an AWS key", r"secret_access_key[\\\"' ]{0,4}[=:][\\\"' ]{0,4}(?P<secret>[A-Za-z0-9+/]{40})"),
+        ("an AWS key", r"SECRET_ACCESS_KEY[\\\"' ]{0,4}[=:][\\\"' ]{0,4}(?P<secret>[A-Za-z0-9+/]{40})"),
+        ("a GitHub token", r"g(?:h[pousr]_[A-Za-z0-9]{30,}|ithub_pat_\w{30,})"),
+        ("a GitLab token", r"glpat-[\w-]{20,}"),
+        ("a Hugging Face token", r"hf_[A-Za-z0-9]{30,}"),
+        ("a Slack token", r"xox[abeprs]-[A-Za-z0-9-]{10,}"),
+        ("a password in an address", r"://[\w.%-]{1,64}:(?P<secret>[^\s/@:$<>{}*\[\]\\\"']{6,128})@"),
+    )
+)
+# Not in the middle of a word, such as the `sk-` of "task-". JSON text has `\n` for a line break.
+_WORD_BEFORE = re.compile(r"(?<!\\)[A-Za-z0-9]$")
+MASK = "[REDACTED]"
+
+
+def configured_secrets(environ: Mapping[str, str]) -> list[str]:
+    """A stand-in such as "anything" or "not-needed" is no secret, and masking it would garble the text."""
+    values = {value.strip() for name, value in environ.items() if _HOLDS_A_SECRET.search(name)}
+    return [
+        value
+        for value in sorted(values)
+        if len(value) >= 2 * _SHORTEST_CONFIGURED
+        or (len(value) >= _SHORTEST_CONFIGURED and not re.fullmatch(r"[a-z_-]+|[A-Z_-]+|\d+", value))
+    ]
+
+
+class Screen:
+    """Refuses text that holds a secret or, if it `redacts`, masks it."""
+
+    def __init__(self, configured: Iterable[str] = (), *, redacts: bool = False) -> None:
+        self._configured, self._redacts = tuple(configured), redacts
+
+    def passed(self, text: str) -> str:
+        """Raises `Broken`, which says what was found and never quotes it."""
+        if not (found := sorted(self._matches(text))):
+            return text
+        if not self._redacts:
+            start, _, kind = found[0]
+            advice = (
+                f"This seems to hold {kind}, {start:,} characters in. Remove it, or use --secrets redact."
+            )
+            raise Broken("secret_found", advice)
+        return _without(text, found)
+
+    def masked(self, value: Any) -> Any:
+        """A JSON value that is stored but not sent, with every secret masked."""
+        if isinstance(value, str):
+            return _without(value, sorted(self._matches(value)))
+        if isinstance(value, dict):
+            return {self.masked(key): self.masked(item) for key, item in value.items()}
+        return [self.masked(item) for item in value] if isinstance(value, list) else value
+
+    def _matches(self, text: str) -> Iterator[tuple[int, int, str]]:
+        for value in self._configured:
+            if value in text:
+                for copy in re.finditer(re.escape(value), text):
+                    yield *copy.span(), "a key from this environment"
+        for kind, pattern in _PATTERNS:
+            at = 0
+            while match := pattern.search(text, at):
+                start, at = match.span()
+                if match.lastgroup:
+                    yield *match.span("secret"), kind
+                elif text[start] == "-" or not _WORD_BEFORE.search(text[max(0, start - 2) : start]):
+                    yield start, at, kind
+                else:
+                    at = start + 1
+
+
+def _without(text: str, found: list[tuple[int, int, str]]) -> str:
+    pieces, at = [], 0
+    for start, end, _ in found:
+        if start >= at:
+            pieces += [text[at:start], MASK]
+        at = max(at, end)
+    return "".join([*pieces, text[at:]])

@@ -1,0 +1,116 @@
+"""The form of a grader's reply, and the arithmetic on its marks. The judge does none of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from committee.calls.call import Schema
+from committee.calls.errors import InvalidReply
+from committee.calls.nodes import closed_object, string
+from committee.calls.text import encodable, shortened
+from verifier.scoring.results import CriterionMark, Mark
+from verifier.scoring.rubric import Criterion
+from verifier.tasks.values import Scale
+
+_REASON_CHARACTERS = 2000
+_MOST_LISTED_MARKS = 21  # providers limit how many enum values a schema has in all
+
+
+@dataclass(frozen=True, slots=True)
+class Marking:
+    """One reply, with the criteria in the rubric's order."""
+
+    marks: tuple[int, ...]
+    reasons: tuple[str, ...]
+    reason: str
+
+
+@lru_cache(maxsize=64)
+def marking_schema(ids: tuple[str, ...], scale: Scale) -> Schema:
+    low, high = scale
+    allowed = (
+        {"enum": [*range(low, high + 1)]}
+        if high - low < _MOST_LISTED_MARKS
+        else {"minimum": low, "maximum": high}
+    )
+    reason = string(_REASON_CHARACTERS)
+    entry = closed_object(reason=reason, score={"type": "integer", **allowed})
+    return Schema("grade", closed_object(criteria=closed_object(**dict.fromkeys(ids, entry)), reason=reason))
+
+
+def read_marking(ids: Sequence[str], scale: Scale, reply: Any) -> Marking:
+    if not isinstance(reply, dict) or not isinstance(entries := reply.get("criteria"), dict):
+        raise InvalidReply(
+            "reply_invalid", "The reply must be an object with the keys `criteria` and `reason`."
+        )
+    if missing := [name for name in ids if not isinstance(entries.get(name), dict)]:
+        rule = f"`criteria` must have an object for every criterion, and lacks {', '.join(missing)}."
+        raise InvalidReply("criterion_unmarked", rule)
+    if len(entries) > len(ids):
+        raise InvalidReply("reply_invalid", f"`criteria` must have only these keys: {', '.join(ids)}.")
+    return Marking(
+        tuple(_mark(entries[name].get("score"), name, scale) for name in ids),
+        tuple(_reason(entries[name].get("reason"), f"criteria.{name}.reason") for name in ids),
+        _reason(reply.get("reason"), "reason"),
+    )
+
+
+def _mark(value: object, name: str, scale: Scale) -> int:
+    low, high = scale
+    given = shortened(repr(value), 30)
+    wanted = f"The score for {name} must be a whole number from {low} to {high}, and not {given}."
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InvalidReply("score_unreadable", wanted)
+    if not low <= value <= high or value != int(value):
+        raise InvalidReply("mark_outside_scale", wanted)
+    return int(value)
+
+
+def _reason(value: object, path: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InvalidReply("reply_invalid", f"`{path}` must be text that is not blank.")
+    return encodable(value)
+
+
+def mark_of(
+    markings: Sequence[Marking],
+    criteria: Sequence[Criterion],
+    scale: Scale,
+    pass_at: float | None,
+    dropped: float,
+) -> Mark:
+    """In fractions, so that a mean that reaches the pass mark on paper reaches it here."""
+    weights = [Fraction(str(criterion.weight)) for criterion in criteria]
+    totals = [
+        sum(weight * mark for weight, mark in zip(weights, marking.marks, strict=True))
+        / sum(weights, Fraction())
+        for marking in markings
+    ]
+    score, (low, high) = sum(totals, Fraction()) / len(totals), scale
+    typical = markings[min(range(len(totals)), key=lambda repeat: abs(totals[repeat] - score))]
+    by_criterion = zip(
+        criteria, zip(*(one.marks for one in markings), strict=True), typical.reasons, strict=True
+    )
+    return Mark(
+        score=float(score),
+        normalized=float((score - low) / (high - low)),
+        passed=None if pass_at is None else score >= Fraction(str(pass_at)),
+        reason=typical.reason,
+        criteria=tuple(
+            CriterionMark(
+                id=one.id,
+                name=one.name,
+                weight=one.weight,
+                score=sum(marks) / len(marks),
+                marks=marks,
+                reason=why,
+            )
+            for one, marks, why in by_criterion
+        ),
+        scale=scale,
+        pass_at=pass_at,
+        per_rep_scores=tuple(map(float, totals)),
+        dropped=dropped,
+    )

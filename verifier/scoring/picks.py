@@ -1,0 +1,161 @@
+"""The better of two candidates, and the best of many."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from committee.calls.call import Run
+from committee.calls.model import Model
+from committee.calls.shapes import Broken, within
+from committee.calls.tagged import Tagged
+from verifier.scoring import tournament
+from verifier.scoring.evidence.exhibit import Exhibit
+from verifier.scoring.evidence.intake import Intake, Work
+from verifier.scoring.fitting import Fitter
+from verifier.scoring.pairs import TAGS, Material, Referee
+from verifier.scoring.prefill import one_token
+from verifier.scoring.results import Comparison, Selection
+from verifier.scoring.settings import MOST_CANDIDATES, MOST_SEED
+from verifier.scoring.summaries import PickSummary, read_outcome
+from verifier.scoring.task import Reader, ScoringRow, ScoringTask
+from verifier.tasks import values
+from verifier.tasks.task import Fields, Planned, ResultT
+
+_MOST_QUESTIONS = 50_000
+
+
+class CompareRow(ScoringRow):
+    candidates: list[Any]
+    criteria: Any = None
+
+
+class SelectRow(CompareRow):
+    pivots: int | None = None
+    seed: int | None = None
+
+
+class _PickTask(ScoringTask[ResultT]):
+    def readers(self, intake: Intake) -> dict[str, Reader]:
+        return super().readers(intake) | {
+            "candidates": partial(_candidates, intake),
+            "pivots": partial(values.whole, least=1, most=10**9),
+            "seed": partial(values.whole, least=-MOST_SEED, most=MOST_SEED),
+        }
+
+    def first_work(self, fields: Fields) -> Work:
+        first: Work = fields["candidates"][0]
+        return first
+
+    def comparisons(self, fields: Fields) -> int:
+        return 1
+
+    def check(self, fields: Fields) -> None:
+        if (count := self._questions(fields)) > _MOST_QUESTIONS:
+            advice = f"This takes {count:,} judgements, and a row may take {_MOST_QUESTIONS:,}."
+            raise Broken("row_too_large", f"{advice} Use fewer pivots, criteria or repeats.", "candidates")
+
+    def read_label(self, value: object, fields: Fields) -> list[float] | None:
+        """Each candidate's outcome. None if that of any is not known."""
+        count, outcomes = len(fields["candidates"]), values.decoded(value)
+        with suppress(ValueError):
+            if not isinstance(outcomes, list | tuple):
+                best = values.whole(outcomes, 0, count - 1)
+                return [float(index == best) for index in range(count)]
+            if len(outcomes) == count:
+                known = [read_outcome(outcome) for outcome in outcomes if outcome is not None]
+                return known if len(known) == count else None
+        raise ValueError(
+            f"Give each of the {count} candidates a number, or true or false; "
+            "or write the index of the best, from 0"
+        )
+
+    def calls(self, fields: Fields) -> Mapping[str, Planned]:
+        count, seats = self._questions(fields), self.settings.seats
+        planned = {seat: Planned(judge, count, False) for seat, judge in seats.items()}
+        if self.settings.prefill:
+            planned["prefill"] = Planned(one_token(self.judges[0]), count * len(TAGS))
+        return planned
+
+    def summary(self) -> PickSummary:
+        return PickSummary()
+
+    def _questions(self, fields: Fields) -> int:
+        return self.comparisons(fields) * len(self.rubric(fields).criteria) * self.repeats(fields)
+
+    async def _referee(
+        self, run: Run, fields: Fields, models: Mapping[str, Model], *, always_warm: bool
+    ) -> Referee:
+        rubric = self.rubric(fields)
+        material = Material(
+            self.opening("referee", fields, rubric.note),
+            [Exhibit(work, fields["problem"]) for work in fields["candidates"]],
+            rubric.criteria,
+            self.repeats(fields),
+        )
+        fitter = Fitter(run, self.settings)
+        await fitter.measure_windows(models, Tagged(TAGS, self.settings.alternatives))
+        return Referee(fitter, material, always_warm=always_warm)
+
+    def _found(self, fields: Fields, referee: Referee, scores: list[float]) -> dict[str, Any]:
+        index, tied = tournament.first_place(scores)
+        return {
+            "index": index,
+            "tied": tied,
+            "scores": scores,
+            "criteria": [criterion.id for criterion in self.rubric(fields).criteria],
+            "mode": self.settings.mode,
+            "dropped": referee.dropped,
+            "evidence": referee.evidence,
+        }
+
+
+class CompareTask(_PickTask[Comparison]):
+    name = "compare"
+    row_model = CompareRow
+
+    def check(self, fields: Fields) -> None:
+        if (count := len(fields["candidates"])) != 2:
+            advice = f"compare takes two candidates, and there are {count}. For any other number, use select."
+            raise Broken("invalid_field", advice, "candidates")
+        super().check(fields)
+
+    async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Comparison:
+        referee = await self._referee(run, fields, models, always_warm=False)
+        await referee.score([(0, 1)])
+        return Comparison(**self._found(fields, referee, list(referee.rewards[0, 1])))
+
+
+class SelectTask(_PickTask[Selection]):
+    name = "select"
+    row_model = SelectRow
+    usual_evaluations = 4
+
+    def comparisons(self, fields: Fields) -> int:
+        return tournament.comparisons(len(fields["candidates"]), fields.get("pivots", self.settings.pivots))
+
+    async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Selection:
+        count, referee = len(fields["candidates"]), await self._referee(run, fields, models, always_warm=True)
+        if count == 1:
+            return Selection(**self._found(fields, referee, [1.0]), ranking=(0,), n_comparisons=0, pivots=())
+        pairs = tournament.ring(count, fields.get("seed", self.settings.seed))
+        await referee.score(pairs)
+        after_ring = tournament.ranking(tournament.standings(count, pairs, referee.rewards))
+        pivots = after_ring[: fields.get("pivots", self.settings.pivots)]
+        pairs += tournament.pivot_round(count, pivots)
+        await referee.score(pairs)
+        scores = tournament.standings(count, pairs, referee.rewards)
+        return Selection(
+            **self._found(fields, referee, scores),
+            ranking=tuple(tournament.ranking(scores)),
+            n_comparisons=len(pairs),
+            pivots=tuple(pivots),
+        )
+
+
+def _candidates(intake: Intake, given: object) -> list[Work]:
+    works = []
+    for index, candidate in enumerate(values.listed(given, "candidates", MOST_CANDIDATES)):
+        with within(f"candidate {index}"):
+            works.append(intake.work(candidate))
+    return works

@@ -1,0 +1,140 @@
+"""Whether a run is getting anywhere: a score at each of its checkpoints."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from committee.calls.call import Block, Call, Judge, Run
+from committee.calls.model import Model
+from committee.calls.shapes import Broken
+from committee.calls.tagged import Tagged
+from verifier.scoring.evidence.exhibit import Exhibit
+from verifier.scoring.evidence.intake import MOST_STEPS, Intake, Work
+from verifier.scoring.fitting import Fitter
+from verifier.scoring.letters import PROGRESS, read_scores
+from verifier.scoring.results import Mode, Progress, Score
+from verifier.scoring.sheets import Opening, Sheet, wording
+from verifier.scoring.summaries import ProgressSummary, read_outcome
+from verifier.scoring.task import Reader, ScoringRow, ScoringTask
+from verifier.tasks import values
+from verifier.tasks.task import Fields, Planned
+
+
+class TrackRow(ScoringRow):
+    steps: list[Any]
+    checkpoint_steps: list[int] | None = None
+
+
+class _View(NamedTuple):
+    """What one call sees and scores."""
+
+    steps: int
+    checkpoints: Sequence[int]
+
+
+class TrackTask(ScoringTask[Progress]):
+    """One call scores every checkpoint, so the judge sees what came after each."""
+
+    name = "track"
+    row_model = TrackRow
+
+    def readers(self, intake: Intake) -> dict[str, Reader]:
+        return super().readers(intake) | {"steps": intake.steps, "checkpoint_steps": _checkpoints}
+
+    def first_work(self, fields: Fields) -> Work:
+        steps: Work = fields["steps"]
+        return steps
+
+    def check(self, fields: Fields) -> None:
+        if (last := max(fields.get("checkpoint_steps", [0]))) > len(fields["steps"]):
+            advice = f"There is no step {last}. Name steps from 1 to {len(fields['steps'])}."
+            raise Broken("invalid_field", advice, "checkpoint_steps")
+
+    def read_label(self, value: object, fields: Fields) -> float:
+        return read_outcome(value)
+
+    def views(self, fields: Fields) -> list[_View]:
+        count = len(fields["steps"])
+        usual = range(2, count) if count >= 3 else range(1, count + 1)
+        return [_View(count, fields.get("checkpoint_steps", usual))]
+
+    def calls(self, fields: Fields) -> Mapping[str, Planned]:
+        count = len(self.views(fields)) * self.repeats(fields)
+        return {seat: Planned(judge, count, False) for seat, judge in self.settings.seats.items()}
+
+    async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Progress:
+        fitter, views = Fitter(run, self.settings), self.views(fields)
+        opening = self.opening(
+            "observer", fields, self.settings.rubric.note if self.settings.rubric else None
+        )
+        await fitter.measure_windows(models, Tagged((), self.settings.alternatives))
+        return joined(await run.all(self._scored(fitter, fields, opening, view) for view in views))
+
+    async def _scored(self, fitter: Fitter, fields: Fields, opening: Opening, view: _View) -> Progress:
+        tags = tuple(f"c{number}" for number in range(1, len(view.checkpoints) + 1))
+        form, question = Tagged(tags, self.settings.alternatives), _question(tags, view.checkpoints)
+        exhibit = Exhibit(fields["steps"][: view.steps], fields["problem"], view.checkpoints)
+        repeats = self.repeats(fields)
+
+        async def ask(judge: Judge, repeat: int, name: str, sheet: Sheet) -> list[Score] | None:
+            prompt = sheet.prompt(question, shared=repeats > 1)
+            read = partial(read_scores, tags, PROGRESS, sheet.imitations)
+            return await fitter.run.ask(
+                name, Call(judge, prompt, form, read, repeat, if_refused=fitter.if_too_long)
+            )
+
+        sheet_for = partial(opening.sheet_of_one, exhibit, "run")
+        room_of = partial(fitter.room, opening=opening, other_text=question.size)
+        found = await fitter.repeated(f"steps 1-{view.steps}", repeats, ask, sheet_for, room_of)
+        dropped = max(one.dropped[0] for one in found)
+        return _curve(view.checkpoints, [one.answer for one in found], self.settings.mode, dropped)
+
+    def summary(self) -> ProgressSummary:
+        return ProgressSummary()
+
+
+class TrackerTask(TrackTask):
+    """Each checkpoint has a call of its own that ends there, so hindsight plays no part."""
+
+    name = "tracker"
+
+    def views(self, fields: Fields) -> list[_View]:
+        return [
+            _View(step, [step]) for step in fields.get("checkpoint_steps", range(1, len(fields["steps"]) + 1))
+        ]
+
+
+def joined(parts: Sequence[Progress]) -> Progress:
+    by_repeat = zip(*(part.evidence for part in parts), strict=True)
+    evidence = [[score for scores in repeat for score in scores] for repeat in by_repeat]
+    steps = [step for part in parts for step in part.steps]
+    return _curve(steps, evidence, parts[0].mode, max(part.dropped for part in parts))
+
+
+def _curve(steps: Sequence[int], evidence: Sequence[Sequence[Score]], mode: Mode, dropped: float) -> Progress:
+    per_rep_scores = tuple(tuple(score.value for score in repeat) for repeat in evidence)
+    scores = tuple(map(fmean, zip(*per_rep_scores, strict=True)))
+    return Progress(
+        steps=tuple(steps),
+        scores=scores,
+        final=scores[-1],
+        per_rep_scores=per_rep_scores,
+        mode=mode,
+        dropped=dropped,
+        evidence=tuple(map(tuple, evidence)),
+    )
+
+
+def _checkpoints(given: object) -> list[int]:
+    listed = values.decoded(given)
+    if isinstance(listed, str | int):  # a cell such as `2, 5`
+        listed = str(listed).replace(";", ",").split(",")
+    steps = [values.whole(step, 1, MOST_STEPS) for step in values.listed(listed, "checkpoints", MOST_STEPS)]
+    return list(dict.fromkeys(steps))
+
+
+def _question(tags: Sequence[str], checkpoints: Sequence[int]) -> Block:
+    listed = "\n".join(f"- {tag}: after step {step}" for tag, step in zip(tags, checkpoints, strict=True))
+    lines = "\n".join(f"<{tag}> LETTER </{tag}>" for tag in tags)
+    return Block(wording("progress", checkpoints=listed, lines=lines))

@@ -1,0 +1,93 @@
+"""What the scoring tasks return."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from committee.calls.call import Record
+
+Mode = Literal["logprobs", "discrete"]
+Source = Literal["logprobs", "prefill", "text"]
+
+
+class CriterionMark(Record):
+    """`score` is the mean of `marks`, one for each repeat. `reason` comes from the most typical repeat."""
+
+    id: str
+    name: str
+    weight: float
+    score: float
+    marks: tuple[int, ...]
+    reason: str
+
+
+class Mark(Record):
+    """`score` is on the scale, and `normalized` from 0 to 1. `passed` is None without a pass mark."""
+
+    score: float
+    normalized: float
+    passed: bool | None
+    reason: str
+    criteria: tuple[CriterionMark, ...]
+    scale: tuple[int, int]
+    pass_at: float | None
+    per_rep_scores: tuple[float, ...]
+    dropped: float  # the share of the answer that clipping left out
+
+
+class Score(Record):
+    """One letter's worth, from 0 to 1. `label_mass` is the probability that fell on letters at all."""
+
+    value: float
+    source: Source
+    label_mass: float | None
+
+
+class PairScore(Record):
+    """One judgement of two candidates on one criterion. `scores` follow `pair`, whoever was shown first."""
+
+    pair: tuple[int, int]
+    criterion: str
+    repeat: int
+    judge: str
+    scores: tuple[Score, Score]
+
+
+class _Pick(Record):
+    """On an exact tie `index` is None, and `tied` names the candidates that share first place."""
+
+    index: int | None
+    tied: tuple[int, ...]
+    scores: tuple[float, ...]
+    criteria: tuple[str, ...]
+    mode: Mode
+    dropped: tuple[float, ...]  # for each candidate, the largest share that clipping left out
+    evidence: tuple[PairScore, ...] = Field(repr=False)
+
+
+class Comparison(_Pick):
+    """`scores` are the two candidates' mean rewards."""
+
+
+class Selection(_Pick):
+    """`scores` are mean chances of winning a comparison, and not of being right.
+
+    From `select`, `best` is the winner as it was given. It is None on a tie, and is never stored.
+    """
+
+    ranking: tuple[int, ...]
+    n_comparisons: int
+    pivots: tuple[int, ...]
+    best: Any = Field(default=None, exclude=True, repr=False)
+
+
+class Progress(Record):
+    """`steps` are the checkpoints, from 1, and `final` is the score of the last of them."""
+
+    steps: tuple[int, ...]
+    scores: tuple[float, ...]
+    final: float
+    per_rep_scores: tuple[tuple[float, ...], ...]
+    mode: Mode
+    dropped: float
+    evidence: tuple[tuple[Score, ...], ...] = Field(repr=False)  # in the shape of `per_rep_scores`

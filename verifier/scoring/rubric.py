@@ -1,0 +1,114 @@
+"""Criteria in every form that they are given in, and the one form that they are used in."""
+
+import re
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+from committee.calls.call import Record
+from committee.calls.shapes import Broken, closed, within
+from committee.calls.text import encodable, shortened
+from verifier.tasks import values
+
+MOST_CRITERIA = 32
+_LONGEST_ID = 40
+
+Criteria = str | PathLike[str] | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
+
+
+class Criterion(Record):
+    """`levels` says what each of some marks stands for, in rising order."""
+
+    id: str
+    name: str
+    description: str
+    weight: float = 1
+    levels: tuple[tuple[int, str], ...] = ()
+
+    def as_markdown(self) -> str:
+        levels = [f"- {mark}: {text}" for mark, text in self.levels]
+        return "\n".join(filter(None, [f"### {self.name} ({self.id})", self.description, *levels]))
+
+
+class Rubric(Record):
+    """`note` tells the judge what counts as ground truth."""
+
+    criteria: tuple[Criterion, ...]
+    note: str | None = None
+
+    def preview(self) -> str:
+        listed = (f"{one.as_markdown()}\nWeight: {one.weight:g}" for one in self.criteria)
+        return "\n\n".join([f"Ground truth: {self.note or '(no note)'}", *listed])
+
+
+def rubric_of(given: object, note: object = None) -> Rubric:
+    """From a mapping of names, or a list of texts or objects. Raises `Broken`."""
+    if isinstance(given, Mapping) and _is_wrapper(given):
+        given, note = given["criteria"], given.get("ground_truth_note")
+    if isinstance(given, Mapping):
+        given = [
+            {"name": name, **(body if isinstance(body, Mapping) else {"description": body})}
+            for name, body in given.items()
+        ]
+    if not isinstance(given, list | tuple):
+        raise Broken("invalid_criteria", "Give a mapping of names to descriptions, a list, a name or a file.")
+    if not 1 <= len(given) <= MOST_CRITERIA:
+        code = "invalid_criteria" if given else "criteria_missing"
+        raise Broken(code, f"There are {len(given)} criteria. Give from 1 to {MOST_CRITERIA}.")
+    criteria: dict[str, Criterion] = {}
+    for number, entry in enumerate(given, start=1):
+        criterion = _criterion(entry, number)
+        ids = (criterion.id, *(f"{criterion.id}_{copy}" for copy in range(2, number + 1)))
+        free = next(name for name in ids if name not in criteria)
+        criteria[free] = criterion.model_copy(update={"id": free})
+    return Rubric(criteria=tuple(criteria.values()), note=_text(note, "ground_truth_note") or None)
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:_LONGEST_ID].strip("_") or "criterion"
+
+
+def _is_wrapper(given: Mapping[Any, Any]) -> bool:
+    inner = given.get("criteria")
+    return isinstance(inner, list | Mapping) and given.keys() <= {"criteria", "ground_truth_note"}
+
+
+def _criterion(entry: object, number: int) -> Criterion:
+    if isinstance(entry, str):
+        entry = {"name": entry, "description": entry}
+    if isinstance(entry, Mapping):
+        entry = {str(key).strip().lower(): value for key, value in entry.items() if value is not None}
+    with within(f"criterion {number}"):
+        given = closed(entry, optional=("id", "name", "description", "weight", "levels"))
+        own_id, name, description = (_text(given.get(key), key) for key in ("id", "name", "description"))
+        if own_id and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", own_id):
+            raise Broken("invalid_criteria", "Use up to 64 letters, digits, - and _.", "id")
+        with within("levels"):
+            levels = _levels(given.get("levels", {}))
+        if not description and not levels:
+            which = f"{shortened(name or own_id, 60)!r}" if name or own_id else "It"
+            raise Broken(
+                "criterion_empty", f"{which} has no description. Say what the judge should look for."
+            )
+        with within("weight"):
+            if not 0 < (weight := values.number(given.get("weight", 1))) <= 10**6:
+                raise Broken("invalid_criteria", "Write a weight above 0, or remove the criterion.")
+    name = name or own_id or slug(description)
+    return Criterion(
+        id=own_id or slug(name), name=name, description=description, weight=weight, levels=levels
+    )
+
+
+def _levels(given: object) -> tuple[tuple[int, str], ...]:
+    if not isinstance(given, Mapping):
+        raise Broken("invalid_criteria", 'Map marks to what they mean, as in {"1": "Wrong", "5": "Right"}.')
+    levels = {values.whole(mark, -(10**6), 10**6): _text(text, str(mark)) for mark, text in given.items()}
+    if len(levels) < len(given) or not all(levels.values()):
+        raise Broken("invalid_criteria", "Describe each mark once, and leave none empty.")
+    return tuple(sorted(levels.items()))
+
+
+def _text(value: object, key: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | None):
+        raise Broken("invalid_criteria", "Write text here.", key)
+    return "" if value is None else encodable(str(value)).strip()

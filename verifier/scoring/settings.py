@@ -1,0 +1,39 @@
+"""What holds for every row of a scoring task, unless the row says otherwise."""
+
+from typing import Literal
+
+from committee.calls.call import Judge, Record
+from verifier.scoring.results import Mode
+from verifier.scoring.rubric import Rubric
+
+MOST_EVALUATIONS = 64
+MOST_CANDIDATES = 256
+MOST_SEED = 2**64
+
+Overflow = Literal["error", "clip"]
+
+
+class Settings(Record):
+    """Every judge answers every question, and their scores are averaged."""
+
+    judges: tuple[Judge, ...]
+    rules: str | None = None
+    rubric: Rubric | None = None
+    scale: tuple[int, int] | None = None
+    pass_at: float | None = None
+    n_evaluations: int | None = None
+    pivots: int = 2
+    seed: int = 0
+    mode: Mode = "logprobs"
+    prefill: bool = False
+    top_logprobs: int = 20
+    overflow: Overflow = "error"
+
+    @property
+    def alternatives(self) -> int:
+        return self.top_logprobs if self.mode == "logprobs" else 0
+
+    @property
+    def seats(self) -> dict[str, Judge]:
+        """The judges by the first word of their calls' names."""
+        return {f"judge{number}": judge for number, judge in enumerate(self.judges, start=1)}

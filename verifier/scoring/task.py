@@ -1,0 +1,127 @@
+"""What the scoring tasks share: their setup, the reading of rows, and the start of their prompts."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from committee.calls.call import Block, Record
+from committee.calls.errors import InputError
+from committee.calls.shapes import Broken, within
+from committee.calls.text import canonical_json, fenced
+from verifier.scoring.evidence.images import Image
+from verifier.scoring.evidence.intake import Intake, Work, first_user_message
+from verifier.scoring.rubric import Rubric
+from verifier.scoring.rubric_files import builtin_names, load_rubric
+from verifier.scoring.settings import MOST_EVALUATIONS, Settings
+from verifier.scoring.sheets import Opening, wording
+from verifier.tasks import values
+from verifier.tasks.task import Fields, ResultT, Task
+
+Reader = Callable[[Any], Any]
+
+
+class ScoringRow(Record):
+    problem: str | None = None  # by default, the first user message
+    images: list[Image] | None = None
+    n_evaluations: int | None = None
+    ground_truth_note: str | None = None
+
+
+class ScoringTask(Task[ResultT]):
+    usual_evaluations = 1
+
+    def __init__(self, settings: Settings, intake: Intake | None = None) -> None:
+        self.settings, self._intake = settings, intake or Intake()
+        self.judges = settings.judges
+        self.setup = Block(canonical_json({"task": self.name, "settings": settings.model_dump()}))
+
+    @classmethod
+    def from_setup(cls, setup: Block) -> Self:
+        return cls(Settings.model_validate(json.loads(setup.text)["settings"]))
+
+    def readers(self, intake: Intake) -> dict[str, Reader]:
+        """By field. One that is not named is text."""
+        return {
+            "images": intake.images,
+            "n_evaluations": partial(values.whole, least=1, most=MOST_EVALUATIONS),
+            "criteria": lambda given: screened(_own_rubric(given, intake.folder), intake).model_dump(
+                mode="json"
+            ),
+        }
+
+    @abstractmethod
+    def first_work(self, fields: Fields) -> Work:
+        """The run whose first user message stands for a missing problem."""
+
+    def check(self, fields: Fields) -> None:
+        """Raises `Broken` where values that are each sound do not go together."""
+
+    def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
+        intake = replace(self._intake, folder=folder)
+        readers, fields = self.readers(intake), {}
+        for name, value in given.items():
+            with within(name):
+                fields[name] = readers.get(name, intake.text)(value)
+        if "problem" not in fields:
+            if not (asked := first_user_message(self.first_work(fields))):
+                advice = "There is no problem, and no user message to stand for it. Add one, or use --field."
+                raise Broken("missing_value", advice, "problem")
+            fields["problem"] = asked
+        self.check(fields)
+        return fields
+
+    def storable(self, withheld: Any) -> Any:
+        return self._intake.screen.masked(withheld)
+
+    def repeats(self, fields: Fields) -> int:
+        return int(fields.get("n_evaluations") or self.settings.n_evaluations or self.usual_evaluations)
+
+    def rubric(self, fields: Fields) -> Rubric:
+        if "criteria" in fields:
+            return Rubric.model_validate(fields["criteria"])
+        if not self.settings.rubric:
+            raise Broken(
+                "criteria_missing",
+                "There are no criteria to judge by. Give them here or with --criteria: your own, "
+                f"or one of {', '.join(name for name in builtin_names() if name != 'template')}.",
+                "criteria",
+            )
+        return self.settings.rubric
+
+    def opening(self, role: str, fields: Fields, note: str | None, *examiners: str) -> Opening:
+        """`examiners` names the fields that follow the task, where the row has them."""
+        sections = [wording(role), wording("material")]
+        if self.settings.rules:
+            sections.append(wording("rules", rules=self.settings.rules.strip()))
+        if note := fields.get("ground_truth_note") or note:
+            sections.append(wording("note", note=note))
+        sections.append(fenced("task", fields["problem"]))
+        sections += [fenced(name, fields[name]) for name in examiners if name in fields]
+        return Opening(Block("\n\n".join(sections)), tuple(map(Block, fields.get("images", ()))))
+
+
+def screened(rubric: Rubric, intake: Intake) -> Rubric:
+    def passed(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: passed(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return tuple(map(passed, value))
+        return intake.screen.passed(value) if isinstance(value, str) else value
+
+    return Rubric.model_validate(passed(rubric.model_dump()))
+
+
+def _own_rubric(given: object, folder: Path) -> Rubric:
+    """In a row, a sentence is one criterion."""
+    if isinstance(given := values.decoded(given), str) and "\n" not in given.strip():
+        is_path = given.strip().lower().endswith((".md", ".json", ".txt"))
+        if " " in given.strip() and not is_path and not given.lstrip().startswith(("[", "{")):
+            given = [given]
+    try:
+        return load_rubric(given, folder)
+    except InputError as error:
+        raise Broken(error.code, error.message) from None

@@ -1,0 +1,78 @@
+"""95% bootstrap intervals. Rows about one problem stand or fall together, so problems are drawn whole."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from committee.calls.text import text_digest
+
+T = TypeVar("T")
+
+_RESAMPLES = 1000
+_LARGEST_DRAW = 2000
+
+
+def intervals(
+    problems: Sequence[tuple[float, ...]],
+    combine: Callable[[Iterable[Any]], T],
+    measures: Sequence[Callable[[T], float | None]],
+) -> list[list[float] | None]:
+    """Each problem is a tuple of sums, and each measure reads what `combine` makes of their totals.
+
+    Past 2,000 problems the draws are of that size, and their spread is scaled to the true size.
+    """
+    if len(problems) < 2:
+        return [None] * len(measures)
+    size = min(len(problems), _LARGEST_DRAW)
+    columns = list(zip(*sorted(problems), strict=True))  # sorted, so that the order of rows is moot
+    generator = random.Random(0)
+    picks = (itemgetter(*generator.choices(range(len(problems)), k=size)) for _ in range(_RESAMPLES))
+    draws = [combine([sum(pick(column)) for column in columns]) for pick in picks]
+    scale, whole = math.sqrt(size / len(problems)), combine(map(sum, columns))
+
+    def interval(measure: Callable[[T], float | None]) -> list[float] | None:
+        values = sorted(value for value in map(measure, draws) if value is not None)
+        if (point := measure(whole)) is None or not values:
+            return None
+        tail = len(values) // 40
+        return [round(point + scale * (value - point), 6) for value in (values[tail], values[-1 - tail])]
+
+    return [interval(measure) for measure in measures]
+
+
+class Means:
+    """Named means over rows, with their intervals."""
+
+    def __init__(self, *names: str) -> None:
+        self._names = names
+        self._by_problem: dict[str, tuple[float, ...]] = {}
+        self.rows = 0
+
+    def add(self, problem: str, *values: float) -> None:
+        sums = self._by_problem.get(problem) or (0,) * (len(values) + 1)
+        self._by_problem[problem] = tuple(old + new for old, new in zip(sums, (1, *values), strict=True))
+        self.rows += 1
+
+    def figures(self) -> dict[str, Any]:
+        problems = list(self._by_problem.values())
+        measures = [_mean_of(column) for column in range(1, len(self._names) + 1)]
+        totals = [math.fsum(column) for column in zip(*problems, strict=True)]
+        return {
+            "rows": self.rows,
+            "problems": len(problems),
+            **{
+                name: mean(totals) if totals else None
+                for name, mean in zip(self._names, measures, strict=True)
+            },
+            "intervals": dict(zip(self._names, intervals(problems, list, measures), strict=True)),
+        }
+
+
+def _mean_of(column: int) -> Callable[[list[float]], float]:
+    return lambda totals: totals[column] / totals[0]
+
+
+def problem_key(text: str) -> str:
+    return text_digest(text)[:16]
