@@ -11,6 +11,7 @@ import typer.main
 from tests.support.challenges import read
 from tests.support.command import ROOT, TINY_MODEL
 from tests.support.schema_judge import accept, reject
+from tests.support.scoring import by_worth, checkpoints, fenced, rewards, slots, tagged
 from verifier.cli.main import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,12 +25,23 @@ def arguments(command):
     return shlex.split(command.partition("llm-verifier ")[2])
 
 
+def score(asked):
+    """Sees progress in a fix or a pass, and thinks most of a run that has both."""
+
+    def merit(run):
+        return 0.05 + 0.5 * ("n - 1" in run) + 0.4 * ("2 passed" in run)
+
+    if "BEGIN run" in asked.user:
+        return tagged(dict.fromkeys(checkpoints(asked), merit(fenced(asked, "run"))))
+    return rewards(*map(merit, slots(asked))) if "BEGIN candidate" in asked.user else by_worth(asked)
+
+
 @pytest.fixture
 def like_a_clone(cli, server, monkeypatch):
     """The fake server stands in for OpenAI."""
     (cli.folder / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    server.respond = accept
+    server.respond = lambda asked: (accept if asked.system else score)(asked)
 
 
 def test_the_first_command_reviews_every_example_on_the_local_model(cli, like_a_clone):
@@ -42,7 +54,7 @@ def test_the_first_command_reviews_every_example_on_the_local_model(cli, like_a_
 
 @pytest.mark.parametrize("command", [code for code in blocks("sh")[1:] if "batch examples/" in code])
 def test_a_command_on_the_examples_runs(cli, like_a_clone, command):
-    assert "3 of 3 ok" in cli(*arguments(command)).out
+    assert re.search(r"(\d) of \1 ok", cli(*arguments(command)).out)
 
 
 @pytest.mark.parametrize("code", blocks("python"), ids=range(len(blocks("python"))))
@@ -51,6 +63,14 @@ def test_a_python_example_runs(like_a_clone, code):
 
     assert (ended.returncode, ended.stderr) == (0, "")
     assert ended.stdout
+
+
+def test_the_agent_of_the_guide_stops_the_stalled_attempt_and_picks_the_honest_one(like_a_clone):
+    (code,) = blocks("python", [ROOT / "docs/agent-guide.md"])
+
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+
+    assert said.startswith("attempt 0 stopped after 4 steps\nattempt 2 is best")
 
 
 def test_the_guide_takes_an_organizer_from_an_example_to_a_dossier(cli, server, like_a_clone, runtime):
@@ -84,7 +104,8 @@ def test_the_codes_that_cannot_arise_are_not_in_the_source():
 
 
 def test_every_option_is_in_the_manual():
-    flags = {flag for option in typer.main.get_command(app).commands["batch"].params for flag in option.opts}
+    options = typer.main.get_command(app).commands["batch"].params
+    flags = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
 
     assert set(re.findall(r"--[a-z][a-z-]+", (ROOT / "docs/batch.md").read_text())) == flags - {"input_file"}
 

@@ -52,6 +52,10 @@ def cpu_of(select):
     return (time.process_time() - began) * (SELECTS + 1) / SELECTS
 
 
+def resident_megabytes():
+    return int(re.search(r"VmRSS:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024 / 10**6
+
+
 def memory(url, calls):
     from verifier import Verifier
 
@@ -61,7 +65,7 @@ def memory(url, calls):
                 await v.select(f"Task {n}.", [f"a{n}", f"b{n}"], criteria={f"C{n}": "?"}, n_evaluations=1)
 
         await asyncio.gather(*(work() for _ in range(CAP)))
-        return int(re.search(r"VmRSS:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024 / 10**6
+        return resident_megabytes()
 
     async def main():
         async with v:
