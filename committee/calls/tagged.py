@@ -1,6 +1,5 @@
 """Replies in prose that end in tagged letters, and where in a stream of tokens each letter stands."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from committee.calls.text import canonical_json, text_digest
 LETTERS = "ABCDEFGHIJKLMNOPQRST"
 _SPELLINGS = {spelling: letter for letter in LETTERS for spelling in (letter, letter.lower())}
 _NEVER = -9999.0
+_ROUNDING = 0.01  # how far above 0 a server may put certainty
 
 # The shape of `choices[0].logprobs.content`.
 Stream = Sequence[dict[str, Any]]
@@ -46,7 +46,7 @@ class Tagged:
 
 def letter_of(token: str) -> str | None:
     """The capital that the token spells, if it spells one letter and nothing else."""
-    return _SPELLINGS.get(token.strip().removeprefix(">").strip())
+    return _SPELLINGS.get(token.strip().removeprefix(">").lstrip())
 
 
 def last_opening(text: str, tag: str) -> int | None:
@@ -88,8 +88,8 @@ def _position(entry: dict[str, Any], fused: str) -> dict[str, Any]:
     return {"sampled": entry["token"].removeprefix(fused), "alternatives": alternatives}
 
 
-def _storable(logprob: object) -> float | None:
+def _storable(logprob: Any) -> float | None:
     """None for what is no logprob, so that it can never be taken for certainty."""
-    if isinstance(logprob, bool) or not isinstance(logprob, int | float):
+    if type(logprob) not in (float, int) or not logprob < _ROUNDING:  # NaN is below nothing
         return None
-    return max(logprob, _NEVER) if -math.inf <= logprob < 0.01 else None
+    return float(logprob) if logprob > _NEVER else _NEVER
