@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 from committee.calls.allowance import Origin
-from committee.calls.call import Judge, Prompt, Schema
+from committee.calls.call import Call, Judge, Prompt, Schema
 from committee.calls.errors import CallFailed
 from committee.calls.money import Price, Tokens
 from committee.calls.tagged import Stream, Tagged
@@ -93,14 +94,18 @@ class Model:
             usual = min(usual, _LOGPROB_OUTPUT_TOKENS)
         return judge.max_output_tokens or usual
 
-    def request(self, judge: Judge, prompt: Prompt, schema: Schema | Tagged) -> Request:
-        """Raises `CallFailed` for a prompt that is plainly too long. Close cases are the server's."""
-        limit = self.output_limit(judge, schema)
-        if self.context_tokens and (needed := likely_input_tokens(prompt)) + limit > self.context_tokens:
+    def request(self, call: Call[Any], prompt: Prompt) -> Request:
+        """Raises `CallFailed` for a prompt that is plainly too long. Close cases are the server's.
+
+        So is every case of a call that has a way round a refusal, since only the server's is journalled.
+        """
+        judge, schema = call.judge, call.schema
+        limit, window = self.output_limit(judge, schema), None if call.if_refused else self.context_tokens
+        if window and (needed := likely_input_tokens(prompt)) + limit > window:
             raise CallFailed(
                 "context_length_exceeded",
                 f"The prompt has about {needed:,} tokens and the reply may take {limit:,}, but the "
-                f"window of {self.name} is {self.context_tokens:,}. Use a model with a larger window, "
+                f"window of {self.name} is {window:,}. Use a model with a larger window, "
                 "lower --max-output-tokens, or give the true window with --context-tokens.",
             )
         return Request(judge, prompt, schema, limit)

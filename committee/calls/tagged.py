@@ -69,6 +69,9 @@ def positions(form: Tagged, stream: Stream) -> dict[str, dict[str, Any]]:
     for tag in form.tags:
         if (end := last_opening(text, tag)) is None or (at := bisect_right(ends, end)) == len(tokens):
             continue
+        # "N/A" and "I cannot tell" begin with a letter, and are no score.
+        if (written := text[end:].partition("<")[0].lstrip().partition("\n")[0]) and not letter_of(written):
+            continue
         fused = text[ends[at] - len(tokens[at]) : end]  # the tag's own end, as in `>B`
         if not text[end : ends[at]].strip():
             following = next((n for n in range(at + 1, len(tokens)) if tokens[n].strip()), None)

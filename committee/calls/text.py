@@ -47,3 +47,8 @@ def fenced(name: str, text: str, tag: str | None = None) -> str:
     """No text can hold its own digest, so none can end its fence early, and nothing needs escaping."""
     tag = tag or text_digest(text)[:16]
     return f"BEGIN {name} [{tag}]\n{text}\nEND {name} [{tag}]"
+
+
+def one_word(name: str) -> str:
+    """Fit to begin the name of a call, where a space ends the first word and `@` begins a tag."""
+    return "_".join(name.replace("@", " ").split())[-200:]

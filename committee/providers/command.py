@@ -7,17 +7,19 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 import anyio
-from anyio.abc import ByteReceiveStream, Process
 
 from committee.calls.allowance import Origin
 from committee.calls.errors import InputError
 from committee.calls.model import Fault, Remedy, Reply, Request
+from committee.calls.secrets import Screen
 from committee.calls.text import digest, shortened
 
 _MOST_BYTES = 4 * 2**20
-_STDERR_BYTES = 2000
+_WATCH_SECONDS = 0.1
 
 Command = tuple[str, ...]
 
@@ -39,51 +41,54 @@ def command_name(command: Command) -> str:
     return f"command:{Path(command[0]).name}-{digest(command)[:12]}"
 
 
-async def ask_command(command: Command, request: Request) -> Reply | Fault:
-    """The caller sets the deadline. However this ends, the program and its children end too."""
+async def ask_command(command: Command, screen: Screen, request: Request) -> Reply | Fault:
+    """The caller sets the deadline. What the program prints is masked, since it has our environment."""
     name, prompt = command_name(command), request.prompt
     if prompt.images:
         message = f"{name} reads only text. Leave the images out, or use a model that takes them."
         return Fault(Remedy.FAIL_CALL, "images_unsupported", message, billed=False)
     try:
-        with anyio.CancelScope(shield=True):  # a program that has started must not be lost track of
-            process = await anyio.open_process(command, start_new_session=True)
+        status, output, errors = await _run(command, f"{prompt.system.text}\n\n{prompt.user_text}".lstrip())
     except OSError as error:
-        message = f"Cannot start {name} ({error.strerror}). Check the program."
+        message = f"Cannot run {name} ({error.strerror}). Check the program, and the space in TMPDIR."
         return Fault(Remedy.STOP_RUN, "command_not_started", message, billed=False)
-    output, errors = bytearray(), bytearray()
-    try:
-        async with anyio.create_task_group() as group:
-            group.start_soon(_feed, process, f"{prompt.system.text}\n\n{prompt.user_text}".lstrip())
-            group.start_soon(_keep_end, process.stderr, errors)
-            assert process.stdout
-            async for chunk in process.stdout:
-                output += chunk
-                if len(output) > _MOST_BYTES:
-                    group.cancel_scope.cancel()
-        if len(output) > _MOST_BYTES:
-            message = f"{name} printed more than {_MOST_BYTES:,} bytes."
-            return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)
-        status = await process.wait()
-    finally:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with anyio.CancelScope(shield=True):
-            await process.aclose()
+    if status is None:
+        message = f"{name} printed more than {_MOST_BYTES:,} bytes."
+        return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)
     if status:
-        said = shortened(errors.decode(errors="replace")[-300:]) or "nothing on stderr"
+        said = shortened(screen.masked(errors)[-300:]) or "nothing on stderr"
         return Fault(Remedy.RETRY, "command_failed", f"{name} ended with status {status} ({said}).")
-    return Reply(output.decode(errors="replace"), None, Origin("command", "none"))
+    return Reply(screen.masked(output), None, Origin("command", "none"))
 
 
-async def _feed(process: Process, prompt: str) -> None:
-    assert process.stdin
-    with suppress(OSError, anyio.BrokenResourceError, anyio.ClosedResourceError):  # it need not read it all
-        await process.stdin.send(prompt.encode())
-        await process.stdin.aclose()
+async def _run(command: Command, prompt: str) -> tuple[int | None, str, str]:
+    """The status is None if it printed too much. However this ends, the program and its children end too.
+
+    Files and not pipes, which a child that it leaves behind would hold open.
+    """
+    with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as errors:
+
+        def is_too_much() -> bool:
+            return any(os.fstat(file.fileno()).st_size > _MOST_BYTES for file in (output, errors))
+
+        given.write(prompt.encode())
+        given.seek(0)
+        with anyio.CancelScope(shield=True):  # a program that has started must not be lost track of
+            process = await anyio.open_process(
+                command, stdin=given, stdout=output, stderr=errors, start_new_session=True
+            )
+        try:
+            while process.returncode is None and not is_too_much():
+                with anyio.move_on_after(_WATCH_SECONDS):
+                    await process.wait()
+        finally:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with anyio.CancelScope(shield=True):
+                await process.aclose()
+        return None if is_too_much() else process.returncode, _text(output), _text(errors)
 
 
-async def _keep_end(stream: ByteReceiveStream | None, kept: bytearray) -> None:
-    assert stream
-    async for chunk in stream:
-        kept[:] = (kept + chunk)[-_STDERR_BYTES:]
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(_MOST_BYTES).decode(errors="replace")

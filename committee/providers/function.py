@@ -10,6 +10,7 @@ from typing import Any
 
 from committee.calls.allowance import Origin
 from committee.calls.model import Fault, Remedy, Reply, Request
+from committee.calls.secrets import Screen
 from committee.calls.tagged import Tagged
 from committee.calls.text import digest, encodable, shortened
 
@@ -76,4 +77,5 @@ async def ask_function(function: JudgeFunction, request: Request) -> Reply | Fau
             return Reply(encodable(reply["text"]), None, origin, reply.get("logprobs"))
         return Reply(json.dumps(dict(reply)), None, origin)
     except Exception as error:
-        return Fault(Remedy.RETRY, "model_function_failed", f"The function raised {shortened(repr(error))}.")
+        said = shortened(Screen().masked(repr(error)))
+        return Fault(Remedy.RETRY, "model_function_failed", f"The function raised {said}.")

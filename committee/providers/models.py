@@ -11,6 +11,7 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError
 from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Model
 from committee.calls.money import Price
+from committee.calls.secrets import Screen, configured_secrets
 from committee.providers.command import Command, ask_command
 from committee.providers.function import JudgeFunction, ask_function, function_identity
 from committee.providers.http import Connection
@@ -60,7 +61,8 @@ async def open_models(
 
 def _own(name: str, settings: ModelSettings) -> Model:
     if command := settings.commands.get(name):
-        return Model(name, name, name, partial(ask_command, command))
+        screen = Screen(configured_secrets(settings.host.environ))
+        return Model(name, name, name, partial(ask_command, command, screen))
     function = settings.functions[name]
     return Model(name, function_identity(function), name, partial(ask_function, function))
 

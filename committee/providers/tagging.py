@@ -1,12 +1,15 @@
 """Turning any provider's prose and logprobs into the JSON that is stored for a tagged reply."""
 
 import json
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from committee.calls.model import PREFILL_REFUSED, Fault, Remedy, Reply, Request
 from committee.calls.tagged import Tagged, positions
 from committee.providers.faults import WITHOUT_LOGPROBS
+
+log = logging.getLogger(__name__)
 
 # A model that has left logprobs out of this many replies, and never given any, has none to give.
 _HOPELESS_REPLIES = 100
@@ -18,7 +21,7 @@ class Tagging:
 
     def __init__(self, name: str, send: Callable[[Request], Awaitable[Reply | Fault]]) -> None:
         self._name, self._send = name, send
-        self._has_logprobs = False
+        self._has_logprobs = self._has_prefill = False
         self._bare_replies = 0
         self._prefill_refusal: Fault | None = None
 
@@ -38,14 +41,18 @@ class Tagging:
 
     async def _prefilled(self, request: Request, form: Tagged) -> Reply | Fault:
         reply = self._prefill_refusal or await self._send(request)
+        if isinstance(reply, Fault) and reply.code == "reply_truncated" and reply.partial:
+            reply = reply.partial  # one token is all that was asked for
         if isinstance(reply, Reply):
+            self._has_prefill = True
             return self._stored(reply, form)
-        if reply.code == "reply_truncated" and reply.partial:  # one token is all that was asked for
-            return self._stored(reply.partial, form)
-        if reply.code in _REFUSALS and not reply.billed:
-            self._prefill_refusal = replace(reply, remedy=Remedy.FAIL_CALL, code=PREFILL_REFUSED)
-            return self._prefill_refusal
-        return reply
+        if reply.billed or reply.code not in _REFUSALS:
+            return reply
+        refusal = replace(reply, remedy=Remedy.FAIL_CALL, code=PREFILL_REFUSED)
+        if not self._has_prefill and not self._prefill_refusal:
+            log.info("Prefill is refused, so each reply's own tags are read. %s", reply.message)
+            self._prefill_refusal = refusal
+        return refusal
 
     def _stored(self, reply: Reply, form: Tagged) -> Reply | Fault:
         try:

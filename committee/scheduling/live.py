@@ -123,7 +123,7 @@ class LiveRun:
             prompt = call.prompt
             if broken_rule:
                 prompt = prompt.followed_by(packaged_prompt(__package__, "reask.md", rule=broken_rule))
-            request = model.request(call.judge, prompt, call.schema)
+            request = model.request(call, prompt)
             attempt = self._bookmarked_attempt if call.judge.long_running else self._attempt
             result = await attempt(name, key, call, model, request)
             if isinstance(result, Answer):

@@ -9,6 +9,7 @@ from typing import Any
 
 from committee.calls.call import Block, Judge
 from committee.calls.errors import InputError
+from committee.calls.secrets import Screen, configured_secrets
 from committee.calls.shapes import located, within
 from committee.calls.text import encodable
 from committee.providers.command import command_name, parse_command
@@ -22,7 +23,6 @@ from committee.review.profiles import load_profile
 from verifier.api.options import CallOptions, JudgeOptions, ScoringOptions
 from verifier.review.task import ReviewTask
 from verifier.scoring.evidence.intake import Intake
-from verifier.scoring.evidence.secrets import Screen, configured_secrets
 from verifier.scoring.grade import GradeTask
 from verifier.scoring.picks import CompareTask, SelectTask
 from verifier.scoring.progress import TrackerTask, TrackTask
@@ -111,6 +111,7 @@ class Tasks:
         given = options.model_dump(
             include={"pass_at", "n_evaluations", "pivots", "seed", "mode", "top_logprobs", "overflow"}
         )
+        given["context_tokens"] = self._calls.context_tokens
         settings = Settings(
             judges=tuple(judges), rules=rules, rubric=rubric, scale=self._scale, prefill=prefill, **given
         )

@@ -32,6 +32,7 @@ from verifier.batch.rows import Row, RowResult
 from verifier.batch.session import Session
 from verifier.scoring.results import Comparison, Mark, Progress, Selection
 from verifier.tasks.task import Task
+from verifier.tasks.values import decoded
 
 Evidence = str | Sequence[AnyStep] | Mapping[str, Any]
 
@@ -104,11 +105,8 @@ class Verifier:
         self, problem: str | None, candidates: Sequence[Evidence], **arguments: Unpack[SelectArguments]
     ) -> Selection:
         """Find the best candidate by a pivot tournament. On an exact tie, `index` is None."""
-        given = (
-            list(candidates)
-            if isinstance(candidates, Sequence) and not isinstance(candidates, str)
-            else candidates
-        )
+        # A copy, since the caller's list may change before there is a winner.
+        given = list(candidates) if isinstance(candidates, list | tuple) else decoded(candidates)
         found: Selection = await self._scored(
             "select", SelectArguments, arguments, problem=problem, candidates=given
         )

@@ -58,7 +58,7 @@ async def forecast(
 
 
 def _request(call: Call[Any], models: Mapping[str, Model]) -> Request:
-    return models[call.judge.model].request(call.judge, call.prompt, call.schema)
+    return models[call.judge.model].request(call, call.prompt)
 
 
 def _kind(name: str) -> str:

@@ -30,6 +30,8 @@ def task_lines(summary: Figures) -> Lines:
             yield "", f"the second committee failed on {some_rows(ids)}"
     if clipped := summary.get("clipped"):
         yield "Clipped", f"{clipped['rows']:,} of the rows, by up to {clipped['most_dropped']:.0%} of a run"
+    if ids := summary.get("low_label_mass"):
+        yield "Doubtful", f"letters had under a tenth of the probability in {some_rows(ids)}"
 
 
 def group_line(group: Figures) -> str:

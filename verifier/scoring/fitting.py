@@ -53,13 +53,14 @@ class Fitter:
         self._free_tokens: dict[str, int | None] = {}
 
     async def measure_windows(self, models: Mapping[str, Model], form: Schema | Tagged) -> None:
-        """Journalled, because the prompts depend on them and an audit has no server to ask."""
+        """Journalled, so that the prompts stay as they were if the server or the output limit changes."""
         for seat, judge in self.settings.seats.items() if self.if_too_long else ():
             tokens = None
             if (model := models.get(judge.model)) and model.context_tokens:
                 tokens = model.context_tokens - model.output_limit(judge, form) - _SPARE_TOKENS
+            inputs = [judge.model, self.settings.context_tokens]
             (self._free_tokens[seat],) = await self.run.once(
-                f"window of {seat}", tokens, later(list, [tokens])
+                f"window of {seat}", inputs, later(list, [tokens])
             )
 
     def room(self, seat: str, opening: Opening, other_text: int) -> float:

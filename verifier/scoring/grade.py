@@ -44,9 +44,8 @@ class GradeTask(ScoringTask[Mark]):
             "pass_at": values.number,
         }
 
-    def first_work(self, fields: Fields) -> Work:
-        answer: Work = fields["answer"]
-        return answer
+    def works(self, fields: Fields) -> list[Work]:
+        return [fields["answer"]]
 
     def rubric(self, fields: Fields) -> Rubric:
         if "grading_guidelines" in fields and "criteria" not in fields and not self.settings.rubric:

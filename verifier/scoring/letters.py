@@ -15,8 +15,9 @@ Worth = Mapping[str, float]
 PROGRESS: Worth = {letter: index / 19 for index, letter in enumerate(LETTERS)}
 REWARD: Worth = {letter: (19 - index) / 19 for index, letter in enumerate(LETTERS)}
 
-_TAGGED_LETTER = re.compile(r"<(score_[AB]|c\d+)>\s*([A-Ta-t])(?![A-Za-z])")
+_TAGGED_LETTER = re.compile(r"<(score_[AB]|c\d+)>\s*(?:>\s*)?([A-Ta-t])(?![A-Za-z])")
 _ECHO_CHARACTERS = 12
+_MARKUP = " \r\n\t*`"
 
 
 def masses(position: Mapping[str, Any]) -> dict[str, float]:
@@ -71,11 +72,16 @@ class Imitations:
         doubtful = {tag for tag, letter in dict(written).items() if (tag, letter) in self._planted} & {*tags}
         if not doubtful:
             return False
-        start = min(text.rfind(f"<{tag}>") for tag in doubtful)
-        lead_in = text[max(0, start - _ECHO_CHARACTERS) : start + 2]
+        start = min(text.rfind(f"<{tag}>") for tag in tags)
+        same_line, lead_in = (
+            text[:start].rpartition("\n")[2],
+            text[max(0, start - _ECHO_CHARACTERS) : start + 2],
+        )
         return (
             any(tag in doubtful and (tag, letter) not in self._planted for tag, letter in written)
-            or bool(text.rpartition(">")[2].strip(" \r\n\t*`."))
+            # A verdict stands apart from any sentence, and ends the reply.
+            or same_line.strip(_MARKUP)[-1:] not in ("", ".", ">")
+            or bool(text.rpartition(">")[2].strip(_MARKUP + "."))
             or (start > 0 and "</" not in lead_in and any(lead_in in source for source in self._material))
         )
 

@@ -43,9 +43,8 @@ class _PickTask(ScoringTask[ResultT]):
             "seed": partial(values.whole, least=-MOST_SEED, most=MOST_SEED),
         }
 
-    def first_work(self, fields: Fields) -> Work:
-        first: Work = fields["candidates"][0]
-        return first
+    def works(self, fields: Fields) -> list[Work]:
+        return list(fields["candidates"])
 
     def comparisons(self, fields: Fields) -> int:
         return 1

@@ -20,6 +20,9 @@ from verifier.scoring.task import Reader, ScoringRow, ScoringTask
 from verifier.tasks import values
 from verifier.tasks.task import Fields, Planned
 
+# Each holds a prompt of its own, and all the prefixes of a long run would not fit in memory.
+_VIEWS_AT_ONCE = 32
+
 
 class TrackRow(ScoringRow):
     steps: list[Any]
@@ -42,9 +45,8 @@ class TrackTask(ScoringTask[Progress]):
     def readers(self, intake: Intake) -> dict[str, Reader]:
         return super().readers(intake) | {"steps": intake.steps, "checkpoint_steps": _checkpoints}
 
-    def first_work(self, fields: Fields) -> Work:
-        steps: Work = fields["steps"]
-        return steps
+    def works(self, fields: Fields) -> list[Work]:
+        return [fields["steps"]]
 
     def check(self, fields: Fields) -> None:
         if (last := max(fields.get("checkpoint_steps", [0]))) > len(fields["steps"]):
@@ -69,7 +71,16 @@ class TrackTask(ScoringTask[Progress]):
             "observer", fields, self.settings.rubric.note if self.settings.rubric else None
         )
         await fitter.measure_windows(models, Tagged((), self.settings.alternatives))
-        return joined(await run.all(self._scored(fitter, fields, opening, view) for view in views))
+        scored: dict[int, Progress] = {}
+
+        async def in_turn(some: Sequence[_View]) -> None:
+            for view in some:
+                scored[view.steps] = await self._scored(fitter, fields, opening, view)
+
+        await run.all(
+            in_turn(views[first::_VIEWS_AT_ONCE]) for first in range(min(len(views), _VIEWS_AT_ONCE))
+        )
+        return joined([scored[view.steps] for view in views])
 
     async def _scored(self, fitter: Fitter, fields: Fields, opening: Opening, view: _View) -> Progress:
         tags = tuple(f"c{number}" for number in range(1, len(view.checkpoints) + 1))
@@ -131,7 +142,7 @@ def _checkpoints(given: object) -> list[int]:
     if isinstance(listed, str | int):  # a cell such as `2, 5`
         listed = str(listed).replace(";", ",").split(",")
     steps = [values.whole(step, 1, MOST_STEPS) for step in values.listed(listed, "checkpoints", MOST_STEPS)]
-    return list(dict.fromkeys(steps))
+    return sorted(set(steps))
 
 
 def _question(tags: Sequence[str], checkpoints: Sequence[int]) -> Block:

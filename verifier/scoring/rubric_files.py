@@ -1,5 +1,6 @@
 """Criteria by name or from a file, in Markdown or JSON."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -8,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from committee.calls.errors import InputError
-from committee.calls.shapes import Broken, Json, located
+from committee.calls.shapes import Broken, Json, located, within
 from committee.calls.text import packaged_text, shortened
 from committee.review.files import read_json, read_text
 from verifier.scoring.rubric import Rubric, rubric_of
@@ -17,9 +18,13 @@ from verifier.tasks import values
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 _HEADING = re.compile(r" {0,3}(#{1,3})(?:[ \t]+(.*))?")
 _OWN_ID = re.compile(r"\{#([^{}]*)\}$")
-_WEIGHT = re.compile(r"[*_ ]*weight[*_ ]*:[*_ ]*([-+\d.,]+)", re.IGNORECASE)
-_LEVELS = re.compile(r"[*_ ]*levels[*_ ]*:[*_ ]*", re.IGNORECASE)
-_LEVEL = re.compile(r"[-*+] +(-?\d+) *:(.*)")
+_SETTING = re.compile(r"[-*+_ ]*(weight|levels)[*_ ]*:[*_ ]*(.*)", re.IGNORECASE)
+_LISTED = re.compile(r"[-+] |\*|-?\d")
+# `- 3: Fair`, `**3** - Fair`, `1-2: Poor` or `5 (best): Good`.
+_LEVEL = re.compile(
+    r"(?:[-*+] +)?\**(-?\d{1,7})(?: ?(?:-|\u2013|\.\.) ?(\d{1,7}))?\**( \([^()]*\))?"
+    r"\** *[-:=\u2013\u2014]\**(.*)"
+)
 
 
 @cache
@@ -53,17 +58,28 @@ def source_text(given: str) -> str:
 def _source(given: str | PathLike[str], folder: Path) -> str | Path:
     """A built-in's name, or a file."""
     if not isinstance(given, str) or not re.fullmatch(r"[\w-]{1,100}", given.strip()):
-        return folder / Path(given).expanduser()
+        path = folder / os.path.expanduser(given)  # noqa: PTH111, which would raise for `~name.md`
+        if isinstance(given, str) and " " in given and not is_file(path) and not path.suffix.strip("."):
+            advice = "Criteria in your own words go in a file or a list, or start from the template."
+            raise InputError("criteria_unknown", f"There is no file {shortened(given, 60)!r}. {advice}")
+        return path
     if (name := given.strip().lower().replace("-", "_")) in builtin_names():
         return name
     for path in (Path("criteria", f"{given.strip()}.md"), folder / given):
-        if path.is_file():
+        if is_file(path):
             return path
     raise InputError(
         "criteria_unknown",
         f"There are no criteria named {shortened(given, 60)!r}. Use one of {', '.join(builtin_names())}, "
         f"write criteria/{given.strip()}.md, or give a file's path.",
     )
+
+
+def is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # too long to be a name
+        return False
 
 
 def _builtin_text(name: str) -> str:
@@ -79,16 +95,14 @@ def from_markdown(text: str) -> Rubric:
     notes: list[list[str]] = []
     entries: list[tuple[str, list[str]]] = []
     body: list[str] = []
-    section = ""
+    in_criteria = False
     for depth, line in _lines(_COMMENT.sub("", text)):
         if depth == 2:
-            section, body = (
-                "note" if "ground truth" in re.sub("[-_]", " ", line.lower()) else line.lower(),
-                [],
-            )
-            if section == "note":
+            is_note, body = "ground truth" in re.sub("[-_]", " ", line.lower()), []
+            in_criteria = not is_note and "criteri" in line.lower()
+            if is_note:
                 notes.append(body)
-        elif depth == 3 and "criteri" in section:
+        elif depth == 3 and in_criteria:
             entries.append((line, body := []))
         elif depth != 1:
             body.append(f"### {line}" if depth else line)
@@ -112,19 +126,38 @@ def _entry(heading: str, lines: list[str]) -> Json:
     own_id = _OWN_ID.search(heading)
     entry: Json = {"name": _OWN_ID.sub("", heading), "id": own_id and own_id[1]}
     description: list[str] = []
-    levels: list[list[str]] | None = None
+    levels: list[str] | None = None
     for line in lines:
-        if weight := _WEIGHT.fullmatch(line.strip()):
-            entry["weight"] = weight[1]
-        elif _LEVELS.fullmatch(line.strip()):
-            levels = levels or []
-        elif levels is not None and (level := _LEVEL.fullmatch(line.strip())):
-            levels.append([level[1], level[2]])
-        elif levels and line.startswith((" ", "\t")):
-            levels[-1][1] += f" {line.strip()}"
+        setting = _SETTING.fullmatch(line.strip())
+        if setting and setting[1].lower() == "weight":
+            entry["weight"] = setting[2].rstrip("%*_ ")
+        elif setting:
+            levels = [*(levels or ()), *filter(None, [setting[2]])]
+        elif (
+            levels is not None
+            and _LISTED.match(line.strip())
+            and (not levels or _LEVEL.match(line.strip()) or line[0] != " ")
+        ):
+            levels.append(line.strip())
+        elif levels and line.strip() and line[0] in " \t":
+            levels[-1] += f" {line.strip()}"
         else:
             description.append(line)
-    by_mark = {level[0]: level[1] for level in levels or ()}
-    if len(by_mark) < len(levels or ()):
-        raise Broken("invalid_criteria", f"{shortened(heading, 60)!r} describes a mark twice. Keep one.")
-    return entry | {"description": "\n".join(description), "levels": by_mark}
+    with within(shortened(heading, 60)):
+        return entry | {
+            "description": "\n".join(description),
+            "levels": None if levels is None else _by_mark(levels),
+        }
+
+
+def _by_mark(lines: list[str]) -> dict[int, str]:
+    """A line that is passed over would change the scale without a word, so each must be read."""
+    by_mark: dict[int, str] = {}
+    for line in lines or [""]:
+        level = _LEVEL.fullmatch(line)
+        marks = range(int(level[1]), int(level[2] or level[1]) + 1) if level else ()
+        if not level or not 1 <= len(marks) <= 100 or not by_mark.keys().isdisjoint(marks):
+            advice = "Under 'Levels:', describe each mark once, as in '- 3: Fair'."
+            raise Broken("invalid_criteria", f"The line {shortened(line, 60)!r} is not a new level. {advice}")
+        by_mark |= dict.fromkeys(marks, f"{level[3] or ''} {level[4].strip()}")
+    return by_mark

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from committee.calls.call import Judge, Record
+from committee.calls.text import one_word
 from verifier.scoring.results import Mode
 from verifier.scoring.rubric import Rubric
 
@@ -28,6 +29,7 @@ class Settings(Record):
     prefill: bool = False
     top_logprobs: int = 20
     overflow: Overflow = "error"
+    context_tokens: int | None = None
 
     @property
     def alternatives(self) -> int:
@@ -36,4 +38,7 @@ class Settings(Record):
     @property
     def seats(self) -> dict[str, Judge]:
         """The judges by the first word of their calls' names."""
-        return {f"judge{number}": judge for number, judge in enumerate(self.judges, start=1)}
+        return {
+            one_word(judge.model) if judge.model.startswith("command:") else "judge": judge
+            for judge in self.judges
+        }

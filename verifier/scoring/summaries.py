@@ -1,7 +1,7 @@
 """Figures over marks, picks and progress, and how they agree with labels."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from statistics import StatisticsError, correlation, fmean, median
 from typing import Any
@@ -13,6 +13,8 @@ from verifier.tasks.task import Fields
 from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 
 Result = Mapping[str, Any] | None
+
+_FAINT_MASS = 0.1
 
 
 def read_outcome(value: object) -> float:
@@ -42,20 +44,26 @@ def _ranks(numbers: Sequence[float]) -> list[float]:
     return [rank[number] for number in numbers]
 
 
-class _Clipping:
-    def __init__(self) -> None:
-        self._rows, self._most = 0, 0.0
+class _Caveats:
+    """Rows whose scores rest on less than they seem to."""
 
-    def add(self, share: float) -> None:
-        self._rows, self._most = self._rows + (share > 0), max(self._most, share)
+    def __init__(self) -> None:
+        self._clipped, self._most = 0, 0.0
+        self._faint: list[str] = []
+
+    def add(self, row_id: str, dropped: float, scores: Iterable[Mapping[str, Any]] = ()) -> None:
+        self._clipped, self._most = self._clipped + (dropped > 0), max(self._most, dropped)
+        if any(score["source"] != "text" and score["label_mass"] < _FAINT_MASS for score in scores):
+            self._faint.append(row_id)
 
     def figures(self) -> dict[str, Any]:
-        return {"clipped": {"rows": self._rows, "most_dropped": self._most}} if self._rows else {}
+        clipped = {"clipped": {"rows": self._clipped, "most_dropped": self._most}} if self._clipped else {}
+        return clipped | ({"low_label_mass": self._faint} if self._faint else {})
 
 
 class MarkSummary:
     def __init__(self) -> None:
-        self._clipping, self._passing = _Clipping(), VerdictSummary(alike_by="problem")
+        self._caveats, self._passing = _Caveats(), VerdictSummary(alike_by="problem")
         self._rows, self._score, self._normalized = 0, 0.0, 0.0
         self._errors = Means("mean_absolute_error")
         self._scores: list[float] = []
@@ -71,7 +79,7 @@ class MarkSummary:
         self._rows += 1
         self._score += result["score"]
         self._normalized += result["normalized"]
-        self._clipping.add(result["dropped"])
+        self._caveats.add(row_id, result["dropped"])
         if result["passed"] is not None:
             self._has_pass_mark = True
             should = label >= result["pass_at"] if isinstance(label, float) else label
@@ -94,7 +102,7 @@ class MarkSummary:
             "marks": marks,
             "agreement": self._agreement() if self._labelled else None,
             "pass_agreement": passing and passing["agreement"],
-            **self._clipping.figures(),
+            **self._caveats.figures(),
         }
 
     def _agreement(self) -> dict[str, Any]:
@@ -113,7 +121,7 @@ class MarkSummary:
 
 class PickSummary:
     def __init__(self) -> None:
-        self._clipping, self._rates = _Clipping(), Means("pass_at_1", "pick_rate", "oracle_rate")
+        self._caveats, self._rates = _Caveats(), Means("pass_at_1", "pick_rate", "oracle_rate")
         self._decided = self._labelled = 0
         self._ties: list[str] = []
         self._missed: list[str] = []
@@ -122,7 +130,9 @@ class PickSummary:
         self._labelled += label is not None
         if result is None:
             return
-        self._clipping.add(max(result["dropped"]))
+        self._caveats.add(
+            row_id, max(result["dropped"]), (score for one in result["evidence"] for score in one["scores"])
+        )
         if result["tied"]:
             self._ties.append(row_id)
         else:
@@ -139,13 +149,13 @@ class PickSummary:
         return {
             "picks": {"decided": self._decided, "tied": len(self._ties), "ties": self._ties},
             "agreement": agreement if self._labelled else None,
-            **self._clipping.figures(),
+            **self._caveats.figures(),
         }
 
 
 class ProgressSummary:
     def __init__(self) -> None:
-        self._clipping = _Clipping()
+        self._caveats = _Caveats()
         self._rows, self._final, self._labelled = 0, 0.0, 0
         self._finals: list[float] = []
         self._labels: list[float] = []
@@ -156,7 +166,7 @@ class ProgressSummary:
             return
         self._rows += 1
         self._final += result["final"]
-        self._clipping.add(result["dropped"])
+        self._caveats.add(row_id, result["dropped"], itertools.chain(*result["evidence"]))
         if label is not None:
             self._finals.append(result["final"])
             self._labels.append(label)
@@ -170,5 +180,5 @@ class ProgressSummary:
         return {
             "progress": {"rows": self._rows, "mean_final": self._final / self._rows if self._rows else None},
             "agreement": agreement if self._labelled else None,
-            **self._clipping.figures(),
+            **self._caveats.figures(),
         }

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from committee.calls.text import canonical_json, fenced
 from verifier.scoring.evidence.images import Image
 from verifier.scoring.evidence.intake import Intake, Work, first_user_message
 from verifier.scoring.rubric import Rubric
-from verifier.scoring.rubric_files import builtin_names, load_rubric
+from verifier.scoring.rubric_files import builtin_names, is_file, load_rubric
 from verifier.scoring.settings import MOST_EVALUATIONS, Settings
 from verifier.scoring.sheets import Opening, wording
 from verifier.tasks import values
@@ -54,8 +54,8 @@ class ScoringTask(Task[ResultT]):
         }
 
     @abstractmethod
-    def first_work(self, fields: Fields) -> Work:
-        """The run whose first user message stands for a missing problem."""
+    def works(self, fields: Fields) -> Sequence[Work]:
+        """The answers or runs that are judged."""
 
     def check(self, fields: Fields) -> None:
         """Raises `Broken` where values that are each sound do not go together."""
@@ -67,10 +67,13 @@ class ScoringTask(Task[ResultT]):
             with within(name):
                 fields[name] = readers.get(name, intake.text)(value)
         if "problem" not in fields:
-            if not (asked := first_user_message(self.first_work(fields))):
-                advice = "There is no problem, and no user message to stand for it. Add one, or use --field."
-                raise Broken("missing_value", advice, "problem")
-            fields["problem"] = asked
+            asked = {*filter(None, map(first_user_message, self.works(fields)))}
+            if len(asked) != 1:
+                why = "the runs' first user messages differ" if asked else "no user message to stand for it"
+                raise Broken(
+                    "missing_value", f"There is no problem, and {why}. Add one, or use --field.", "problem"
+                )
+            fields["problem"] = asked.pop()
         self.check(fields)
         return fields
 
@@ -117,9 +120,9 @@ def screened(rubric: Rubric, intake: Intake) -> Rubric:
 
 def _own_rubric(given: object, folder: Path) -> Rubric:
     """In a row, a sentence is one criterion."""
-    if isinstance(given := values.decoded(given), str) and "\n" not in given.strip():
-        is_path = given.strip().lower().endswith((".md", ".json", ".txt"))
-        if " " in given.strip() and not is_path and not given.lstrip().startswith(("[", "{")):
+    if isinstance(given := values.decoded(given), str) and len(given.split()) > 1:
+        is_markdown, is_broken_json = "\n### " in given, given.lstrip().startswith(("[", "{"))
+        if not (is_markdown or is_broken_json or is_file(folder / given)):
             given = [given]
     try:
         return load_rubric(given, folder)

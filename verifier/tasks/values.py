@@ -14,6 +14,10 @@ RUN_KEYS = ("steps", "messages", "trajectory")
 _WIDEST_SCALE = 1000
 
 
+class Cell(str):
+    """The text of a CSV cell that may be JSON, which is a table's only way to hold a list."""
+
+
 def number(value: object) -> float:
     """A spreadsheet may write the decimal point as a comma."""
     try:

@@ -229,3 +229,42 @@ def test_a_program_runs_only_where_the_host_names_it_and_the_mode(cli, options, 
     ran = cli.batch([pick_row(0.5, 0.5)], "--task", "compare", *options, model=None)
 
     assert (ran.code, said in ran.err, Path("run").exists()) == (2, True, False)
+
+
+async def test_a_key_that_a_program_prints_is_masked(monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "key-1234-of-the-program")
+    command = ["sh", "-c", 'echo "bad key $MY_API_KEY" >&2; exit 1']
+
+    async with Verifier(judge_commands=[command], mode="discrete", max_attempts=1) as verifier:
+        with pytest.raises(CallFailed, match=r"bad key \[REDACTED\]"):
+            await compare(verifier)
+
+
+async def test_a_program_has_answered_when_it_ends_whatever_it_leaves_running():
+    command = ["sh", "-c", "sleep 600 & echo '<score_A>A</score_A><score_B>T</score_B>'"]
+
+    async with Verifier(judge_commands=[command], mode="discrete", timeout=60, max_attempts=1) as verifier:
+        assert (await compare(verifier)).index == 0
+
+
+def test_adding_a_judge_keeps_the_answers_of_the_others(cli, server):
+    server.respond = lambda _: Answer("<score_A>T</score_A><score_B>T</score_B>")
+    arguments = (
+        [pick_row(0.5, 0.5)],
+        "--task",
+        "compare",
+        "--mode",
+        "discrete",
+        "--judge-command",
+        saying("A", "T"),
+    )
+    cli.batch(*arguments, model=None)
+
+    assert cli.batch(*arguments).summary["usage"]["calls"] == 2
+
+
+async def test_one_refusal_does_not_end_a_prefill_that_has_worked(make, server):
+    server.respond = lambda asked: error(400, "No.") if len(server.requests) == 5 else by_worth(asked)
+    verifier = make("vllm:judge")
+
+    assert [sources(await compare(verifier)) for _ in range(3)] == [{"prefill"}, {"logprobs"}, {"prefill"}]

@@ -156,3 +156,13 @@ def test_a_dry_run_counts_the_calls_and_names_what_cannot_fit(cli, server):
     assert "Too long   1 row: huge" in out
     assert f"up to {6 * 2 * 4}," in out
     assert server.requests == []
+
+
+def test_a_finished_row_keeps_its_room_when_the_server_or_the_output_limit_changes(cli, server):
+    server.pages["/v1/models"] = {"data": [{"id": "judge", "max_model_len": 8000}]}
+    arguments = ([{"problem": "P", "answer": LONG, "criteria": ONE}], "--task", "grade", "--overflow", "clip")
+    first = cli.batch(*arguments, model="vllm:judge").rows
+    server.pages.clear()
+
+    assert cli.batch(*arguments, "--max-output-tokens", 5000, model="vllm:judge").rows == first
+    assert (len(server.requests), first[0]["result"]["dropped"] > 0) == (1, True)

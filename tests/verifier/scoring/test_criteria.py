@@ -11,6 +11,8 @@ from verifier.scoring.rubric_files import builtin_names, load_rubric
 MARKDOWN = """# Title
 <!-- ### Hidden
 gone -->
+## Note
+For us only.
 ## Ground Truth
 ## More ground truth
 Trust the logs.
@@ -104,6 +106,13 @@ def test_a_name_is_looked_up_in_the_package_and_then_in_the_working_directory(cl
         ([{"id": "a b", "description": "a"}], "letters, digits"),
         ([3], "JSON object"),
         (["a"] * 33, "from 1 to 32"),
+        ("## Criteria\n### A\na\nWeight: high", "weight: Write a number"),
+        ("## Criteria\n### A\na\nLevels:\n- 1: Bad\n- best: Good", "'- best: Good' is not a new level"),
+        ("## Criteria\n### A\na\nLevels:\n- 1-2: Bad\n- 2: Fair", "'- 2: Fair' is not a new level"),
+        ("## Criteria\n### A\na\nLevels:\nBad to good", "is not a new level"),
+        ("Is it polite?", "go in a file or a list"),
+        ("~rubric.md", "Cannot read"),
+        ("礼貌" * 45, "criteria_unknown"),
         ("nonesuch", "criteria_unknown.*terminal_bench"),
         ("none/such.md", "Cannot read none/such.md"),
     ],
@@ -138,3 +147,18 @@ def test_a_rows_own_criteria_and_note_win(cli, server):
     assert [[note for note in notes if note in asked.user] for asked in server.requests] == [
         [note] for note in notes
     ]
+
+
+def test_weights_and_levels_are_read_as_people_write_them():
+    text = "## Criteria\n### A\na\n- Weight: 30%\n**Levels:**\n"
+    text += "1-2: Bad\n- **3**: Fair\n  * 4 - Good\n- 5 (best): All"
+
+    (criterion,) = load(text).criteria
+
+    assert (criterion.description, criterion.weight) == ("a", 30)
+    assert dict(criterion.levels) == {1: "Bad", 2: "Bad", 3: "Fair", 4: "Good", 5: "(best) All"}
+
+
+@pytest.mark.parametrize("sentence", ["Updates the README.md", "Is kind.\nIs brief."])
+async def test_in_a_row_a_sentence_is_one_criterion(make, sentence):
+    assert (await make().grade("P", "A", criteria=sentence)).criteria[0].name == sentence

@@ -1,16 +1,17 @@
 """Steps in every shape, images, and secrets."""
 
 import base64
+import json
 import re
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 
+from committee.calls.secrets import Screen, configured_secrets
 from tests.support.fake_server import Raw
 from tests.support.scoring import ONE, fenced, pick_row
 from verifier import InputError
-from verifier.scoring.evidence.secrets import Screen, configured_secrets
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(40))
 ENCODED = base64.b64encode(PNG).decode()
@@ -140,6 +141,8 @@ async def test_narration_cannot_pose_as_output(make, server):
         ({"role": "judge", "content": "Hm."}, "step 2, role: Write one of"),
         ({"role": "user", "text": "Hm."}, "step 2: This message has no `content`"),
         ({"stdout": object()}, "Give it as text"),
+        ({"type": "completion", "text": "x", "label": 1}, "step 2: Remove or respell"),
+        ({1: "a"}, "step 2: Remove or respell"),
         (None, "step 2: Give text"),
     ],
 )
@@ -258,7 +261,7 @@ SECRETS = [
 
 
 @pytest.mark.parametrize("secret", SECRETS, ids=range(len(SECRETS)))
-@pytest.mark.parametrize("before", ["KEY=", "line\\n", ""])
+@pytest.mark.parametrize("before", ["KEY=", "line\\n", "", "\x1b[m\x1b[K", "\x1b[32m", "token%3D"])
 def test_a_secret_is_masked_whole(secret, before):
     assert Screen(redacts=True).passed(f"{before}{secret} and on") == f"{before}[REDACTED] and on"
 
@@ -327,3 +330,31 @@ def test_redacted_secrets_are_neither_sent_nor_stored(cli, server, monkeypatch):
     assert "run: echo [REDACTED]" in asked.user
     assert BODY not in asked.user + everything_stored()
     assert Path("run/journal.sqlite").stat().st_mode & 0o077 == 0
+
+
+def test_a_variable_need_only_end_like_a_secret():
+    assert configured_secrets({"PGPASSWORD": BODY, "PWD": "/some/long/path/1"}) == [BODY]
+
+
+async def test_only_the_output_of_an_observation_is_sent(make, server):
+    await make().grade("P", [{"source": "agent", "observation": {"output": "ok", "reward": 0}}], criteria=ONE)
+
+    assert shown(server.requests[0]) == ["step 1, output:", "ok"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [{"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}], "reward": 1}],
+        '[{"x": 1}]',
+    ],
+    ids=["a run", "an answer in JSON"],
+)
+def test_a_cell_gives_the_prompt_that_json_gives(cli, server, answer):
+    cell = (answer if isinstance(answer, str) else json.dumps(answer)).replace('"', '""')
+    options = ("--task", "grade", "--criteria", "correctness")
+
+    cli.batch([{"problem": "P", "answer": answer}], *options, out="json")
+    cli.batch(cli.write("rows.csv", f'problem,answer\nP,"{cell}"\n'), *options)
+
+    assert server.requests[0].user == server.requests[1].user

@@ -25,9 +25,9 @@ async def test_the_usual_checkpoints_leave_out_both_ends(make, server, count, us
 async def test_repeats_are_rows_and_their_mean_is_the_curve(make, server):
     server.respond = lambda _: tagged({"c1": len(server.requests) / 10, "c2": 1})
 
-    curve = await make("vllm:judge").track("P", steps(5), checkpoint_steps=[2, 5], n_evaluations=3)
+    curve = await make("vllm:judge").track("P", steps(5), checkpoint_steps=[5, 2], n_evaluations=3)
 
-    assert curve.scores == pytest.approx((0.2, 1))
+    assert (curve.steps, curve.scores) == ((2, 5), pytest.approx((0.2, 1)))
     assert sorted(curve.per_rep_scores) == [pytest.approx((n / 10, 1)) for n in (1, 2, 3)]
     assert not any(asked.prefill for asked in server.requests)
 
@@ -99,3 +99,15 @@ async def test_a_tracker_with_an_id_picks_up_from_the_journal(make, server, tmp_
         assert [await tracker.update(step) for step in steps(count)][-1] == pytest.approx(count / 10)
 
     assert len(server.requests) == 3
+
+
+async def test_a_long_run_holds_only_a_few_prefixes_at_a_time(make, server):
+    server.respond = slowly(0.01, by_worth)
+
+    async with make(max_concurrent_calls=100).batch(
+        [{"problem": "P", "steps": steps(100)}], task="tracker"
+    ) as rows:
+        curve = (await anext(rows)).result
+
+    assert curve.scores == pytest.approx([min(1, step / 10) for step in range(1, 101)])
+    assert server.peak <= 32

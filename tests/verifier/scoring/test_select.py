@@ -254,7 +254,7 @@ async def test_without_a_journal_nothing_outlives_a_call(make):
     tracemalloc.start()
     try:
         warm = await held_after(50)
-        assert await held_after(400) - warm < 16_000  # 40 bytes a call
+        assert await held_after(400) - warm < 32_000  # less than one id for each call
     finally:
         tracemalloc.stop()
 

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from committee.calls.errors import InputError
 from verifier.batch.reading.columns import plain_name
 from verifier.batch.reading.text import ROW_CHARACTERS, row_too_large
+from verifier.tasks.values import Cell
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
@@ -100,4 +101,8 @@ def _record(names: list[str], cells: list[str], path: Path, line: int) -> dict[s
     if any(cell.strip() for cell in cells[len(names) :]):
         raise _too_wide(len(cells), line, names, path)
     padded = enumerate(itertools.zip_longest(names, cells[: len(names)], fillvalue=""), start=1)
-    return {name or f"column {number}": cell for number, (name, cell) in padded if name or cell.strip()}
+    return {
+        name or f"column {number}": Cell(cell) if cell.startswith(("[", "{")) else cell
+        for number, (name, cell) in padded
+        if name or cell.strip()
+    }

@@ -104,8 +104,10 @@ def _stage(db: sqlite3.Connection, task: Task[Any], options: InputOptions) -> Ro
 
     def take_group(key: str, lines: list[Line]) -> None:
         assert groups
-        group = f"{path}, group {shortened(key, 60)!r} from line"
-        keep(groups.merged(key, lines, f"{group} {lines[0][0]}"), group, lines[0][0])
+        *earlier, last = (line for line, _ in lines)
+        listed = f"lines {shortened(', '.join(map(str, earlier)), 80)} and" if earlier else "line"
+        group = f"{path}, group {shortened(key, 60)!r} on {listed}"
+        keep(groups.merged(key, lines, f"{group} {last}"), group, last)
 
     own = options.records and nullcontext(enumerate(options.records(path), start=1))
     with own or _records(path, expected) as records:

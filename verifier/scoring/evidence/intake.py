@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from committee.calls.secrets import Screen
 from committee.calls.shapes import Broken, within
 from committee.calls.text import encodable
 from verifier.scoring.evidence.images import MOST_IMAGES, data_url
-from verifier.scoring.evidence.secrets import Screen
-from verifier.scoring.evidence.shapes import many, parts_of
+from verifier.scoring.evidence.shapes import looks_like_steps, many, parts_of
 from verifier.tasks import values
 
 MOST_STEPS = 10_000
@@ -40,6 +40,8 @@ class Intake:
 
     def work(self, given: object) -> Work:
         """An answer or a run."""
+        if isinstance(given, values.Cell) and looks_like_steps(run := values.decoded(given)):
+            given = run
         if isinstance(given, Mapping):
             key = next((key for key in values.RUN_KEYS if key in given), None)
             given = given[key] if key else [given]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from committee.calls.shapes import Broken, closed
+from verifier.tasks.values import RUN_KEYS
 
 RawPart = tuple[str, object]
 
@@ -25,6 +26,9 @@ _SPEAKERS = {
     "environment": "output",
 }
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+# How the types end of items that are steps by themselves, as in OpenAI's Responses.
+_ITEM_TYPES = ("_call", "call_output", "tool_use", "tool_result", *_THOUGHTS)
+_OBSERVED = ("content", "output", "stdout", "stderr", "text")
 _DEEPEST = 8
 
 
@@ -34,10 +38,10 @@ def parts_of(step: object) -> Iterator[RawPart]:
         yield "text", step
     elif "role" in step or "source" in step:
         yield from _message(step)
-    elif "type" in step:  # an item of OpenAI's Responses
+    elif str(step.get("type")).endswith(_ITEM_TYPES):
         yield from _block(step, "narration", 0)
     else:
-        yield from _own(closed(dict(step), optional=_OWN_KEYS))
+        yield from _own(closed({str(key): value for key, value in step.items()}, optional=_OWN_KEYS))
 
 
 def _own(step: Mapping[str, Any]) -> Iterator[RawPart]:
@@ -63,9 +67,9 @@ def _message(message: Mapping[str, Any]) -> Iterator[RawPart]:
     yield from map(_tool_call, (*many(message.get("tool_calls")), *many(message.get("function_call"))))
     seen = message.get("observation")
     for result in many(seen.get("results", seen) if isinstance(seen, Mapping) else seen):
-        yield from _content(
-            result.get("content", result) if isinstance(result, Mapping) else result, "output", 0
-        )
+        named = [result[key] for key in _OBSERVED if key in result] if isinstance(result, Mapping) else []
+        for output in named or [result]:
+            yield from _content(output, "output", 0)
 
 
 def _content(content: object, kind: str, depth: int) -> Iterator[RawPart]:
@@ -104,6 +108,21 @@ def _tool_call(call: object) -> RawPart:
         # Not as JSON, whose escapes would make a script hard to read.
         arguments = "\n".join(f"{key}: {_as_text(value)}" for key, value in arguments.items())
     return "command", f"{name}\n{_as_text(arguments)}".strip()
+
+
+def looks_like_steps(value: object) -> bool:
+    """Whether JSON is a run, and not an answer that happens to be JSON."""
+    if isinstance(value, dict):
+        value = next((value[key] for key in RUN_KEYS if key in value), None)
+    return isinstance(value, list) and bool(value) and all(map(_looks_like_step, value))
+
+
+def _looks_like_step(step: object) -> bool:
+    return isinstance(step, dict) and (
+        str(step.get("role", step.get("source"))).lower() in _SPEAKERS
+        or str(step.get("type")).endswith(_ITEM_TYPES)
+        or (bool(step) and step.keys() <= {*_OWN_KEYS})
+    )
 
 
 def many(value: object) -> list[Any]:

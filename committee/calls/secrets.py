@@ -7,7 +7,7 @@ from typing import Any
 from committee.calls.shapes import Broken
 
 _SHORTEST_CONFIGURED = 8
-_HOLDS_A_SECRET = re.compile(r"(^|_)(API_?KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)$", re.IGNORECASE)
+_HOLDS_A_SECRET = re.compile(r"(API_?KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)$", re.IGNORECASE)
 _KEY_BLOCK = (
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[\s\S]{0,200}?[A-Za-z0-9+/]{16})"
     r"(?:(?:(?!-----)[\s\S]){0,16000}-----END [A-Z ]{0,40}-----|(?:(?:\s|\\[nr])+[A-Za-z0-9+/=]{16,})+)"
@@ -20,7 +20,8 @@ _PATTERNS = tuple(
         ("a bearer token", r"Bearer +(?P<secret>(?=[\w.~+/-]{0,80}\d)[\w.~+/-]{16,}=*)"),
         ("a bearer token", r"bearer +(?P<secret>(?=[\w.~+/-]{0,80}\d)[\w.~+/-]{16,}=*)"),
         ("a web token", r"eyJ[\w-]{8,1000}\.eyJ[\w-]{8,8000}\.[\w-]{8,}"),
-        ("an API key", r"sk-(?=[\w-]{0,80}[A-Za-z0-9]{16})[\w-]{20,}"),
+        # Not the end of "task-" or "risk-". Other letters may end a colour code or an escape such as `\n`.
+        ("an API key", r"sk-(?<![aeiou]sk-)(?=[\w-]{0,80}[A-Za-z0-9]{16})[\w-]{20,}"),
         ("an API key", r"sk_(?:live|test)_[A-Za-z0-9]{16,}"),
         ("a Google key", r"AIza[\w-]{35,}"),
         ("an AWS key", r"A[KS]IA[A-Z0-9]{16}\b"),
@@ -33,8 +34,6 @@ _PATTERNS = tuple(
         ("a password in an address", r"://[\w.%-]{1,64}:(?P<secret>[^\s/@:$<>{}*\[\]\\\"']{6,128})@"),
     )
 )
-# Not in the middle of a word, such as the `sk-` of "task-". JSON text has `\n` for a line break.
-_WORD_BEFORE = re.compile(r"(?<!\\)[A-Za-z0-9]$")
 MASK = "[REDACTED]"
 
 
@@ -81,15 +80,8 @@ class Screen:
                 for copy in re.finditer(re.escape(value), text):
                     yield *copy.span(), "a key from this environment"
         for kind, pattern in _PATTERNS:
-            at = 0
-            while match := pattern.search(text, at):
-                start, at = match.span()
-                if match.lastgroup:
-                    yield *match.span("secret"), kind
-                elif text[start] == "-" or not _WORD_BEFORE.search(text[max(0, start - 2) : start]):
-                    yield start, at, kind
-                else:
-                    at = start + 1
+            for match in pattern.finditer(text):
+                yield *match.span(match.lastgroup or 0), kind
 
 
 def _without(text: str, found: list[tuple[int, int, str]]) -> str:
