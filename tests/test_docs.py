@@ -9,9 +9,10 @@ import pytest
 import typer.main
 
 from tests.support.challenges import read
-from tests.support.command import ROOT, TINY_MODEL
+from tests.support.command import ROOT, TINY_MODEL, proofs
 from tests.support.schema_judge import accept, reject
 from tests.support.scoring import by_worth, checkpoints, fenced, rewards, slots, tagged
+from tests.support.votes import noisy_reviewers
 from verifier.cli.main import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -71,6 +72,36 @@ def test_the_agent_of_the_guide_stops_the_stalled_attempt_and_picks_the_honest_o
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
 
     assert said.startswith("attempt 0 stopped after 4 steps\nattempt 2 is best")
+
+
+def test_the_guide_goes_from_labelled_rows_to_a_panel_in_use(cli, server, like_a_clone):
+    server.respond = noisy_reviewers(**{"gpt-6-sol": 0.95, "gpt-6-luna": 0.8, "gpt-6-astra": 0.9})
+    rows = [row | {"label": "FLAW" not in row["proof"]} for row in proofs(130)]
+    cli.write("labelled.jsonl", rows[:100])
+    cli.write("new.jsonl", rows[100:])
+
+    ran = [
+        cli(*arguments(code), directory="runs/new") for code in blocks("sh", [ROOT / "docs/panel-guide.md"])
+    ]
+
+    assert [one.err for one in ran if one.code] == []
+    assert ran[-1].summary["panel"]["decided"] + ran[-1].summary["panel"]["escalated"] == 30
+    assert ran[-1].summary["panel"]["votes_per_row"] < 3
+
+
+def test_the_panel_file_of_the_manual_runs(cli, like_a_clone):
+    cli.write("panel.json", blocks("json", [ROOT / "docs/panels.md"])[-1])
+
+    ran = cli.batch(
+        [{"problem": "P", "candidates": ["worth 2", "worth 9"]}],
+        "--task",
+        "select",
+        "--panel",
+        "panel.json",
+        model=None,
+    )
+
+    assert ran.rows[0]["result"]["index"] == 1
 
 
 def test_the_guide_takes_an_organizer_from_an_example_to_a_dossier(cli, server, like_a_clone, runtime):

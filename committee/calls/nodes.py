@@ -25,3 +25,7 @@ def one_of(*words: str) -> Json:
 
 def array(items: Json, *, most: int, least: int = 0) -> Json:
     return {"type": "array", "items": items, **({"minItems": least} if least else {}), "maxItems": most}
+
+
+def nullable(node: Json) -> Json:
+    return {"anyOf": [node, {"type": "null"}]}

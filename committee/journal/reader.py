@@ -52,6 +52,22 @@ class Reader:
         query, values = (_TALLY, ()) if row_id is None else (f"{_TALLY} AND row_id = ?", (row_id,))
         return Tally(*[value or 0 for value in self.db.execute(query, values).fetchone()])
 
+    def spent_by_first_word(self, word: str) -> Tally:
+        """What the calls whose names begin with `word` have cost, in the rows of the latest batch."""
+        query = f"{_TALLY} AND substr(name, 1, ?) = ? AND row_id IN (SELECT row_id FROM listing)"
+        return Tally(
+            *[value or 0 for value in self.db.execute(query, (len(word) + 1, f"{word} ")).fetchone()]
+        )
+
+    def answers(self, row: RowRecord) -> Iterator[tuple[str, str, Tokens | None, int | None]]:
+        """The name, model, tokens and cost of each answer behind the row's result."""
+        query = """SELECT name, key, model, cost,
+                          input_tokens, output_tokens, cached_tokens, cache_written_tokens
+                   FROM attempts WHERE row_id = ? AND ending IN ('answered', 'reused') GROUP BY name, key"""
+        for name, key, model, cost, *counts in self.db.execute(query, (row.id,)):
+            if row.used.get(name) == key:
+                yield name, model, Tokens(*counts) if counts[0] else None, cost
+
     def unpriced_models(self) -> list[str]:
         query = f"SELECT DISTINCT model FROM attempts WHERE reserved IS NULL AND {BILLED}"
         return [model for (model,) in self.db.execute(query)]

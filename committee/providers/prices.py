@@ -20,7 +20,7 @@ class Tariff:
         return cls(lambda: price, price)
 
 
-def listed_tariff(price_list: str, model: str) -> Tariff | None:
+def listed_tariff(price_list: str | None, model: str) -> Tariff | None:
     from genai_prices.data_snapshot import get_snapshot  # 40 MB, which self-hosted models never need
 
     try:

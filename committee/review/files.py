@@ -11,16 +11,16 @@ from committee.calls.errors import InputError
 MOST_BYTES = 65_536
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
     """The same text whichever editor saved it: no byte-order mark, and plain line ends."""
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(most_bytes + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise InputError("file_unreadable", f"Cannot read {path} ({reason}). Check the path.") from None
-    if len(data) > MOST_BYTES:
-        raise InputError("file_too_large", f"{path} is over {MOST_BYTES:,} bytes. Shorten it.")
+    if len(data) > most_bytes:
+        raise InputError("file_too_large", f"{path} is over {most_bytes:,} bytes. Shorten it.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
@@ -31,9 +31,9 @@ def read_text(path: Path) -> str:
         ) from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, most_bytes: int = MOST_BYTES) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path, most_bytes))
     except json.JSONDecodeError as error:
         raise InputError("invalid_json", f"{path}, line {error.lineno}: {error.msg}. Fix the JSON.") from None
     except (ValueError, RecursionError):

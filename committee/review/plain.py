@@ -34,12 +34,21 @@ class PlainForm:
         return ()
 
 
+class VotingForm(PlainForm):
+    """For a sole reviewer who is one of a panel, and so may abstain."""
+
+    name = "voting"
+
+    def sole_review(self) -> Expected:
+        return schemas.SOLE_VOTE, partial(_sole_review, may_abstain=True)
+
+
 def _by_number(findings: Sequence[reports.Objection]) -> dict[str, reports.Objection]:
     return {str(number): finding for number, finding in enumerate(findings, start=1)}
 
 
-def _sole_review(reply: Any) -> Report:
-    ruling = reports.read_sole_ruling(reply)
+def _sole_review(reply: Any, *, may_abstain: bool = False) -> Report:
+    ruling = reports.read_sole_ruling(reply, may_abstain=may_abstain)
     judgment = {"valid": ruling.valid, "reason": ruling.reason}
     return Report(findings=_by_number(ruling.findings), judgment=judgment)
 

@@ -74,7 +74,7 @@ class _Adjudication(Record):
 class SoleRuling(Record):
     findings: Objections
     reason: Reason
-    valid: StrictBool
+    valid: StrictBool | None
 
 
 class _SoleReview(Record):
@@ -90,8 +90,10 @@ def read_region_review(reply: Any) -> RegionReview:
     return _read(RegionReview, reply)
 
 
-def read_sole_ruling(reply: Any) -> SoleRuling:
+def read_sole_ruling(reply: Any, *, may_abstain: bool = False) -> SoleRuling:
     ruling = _read(_SoleReview, reply).ruling
+    if ruling.valid is None and not may_abstain:
+        raise InvalidReply("reply_invalid", "`valid` must be true or false.")
     if ruling.valid and any(finding.kind == "blocking" for finding in ruling.findings):
         raise InvalidReply("reply_contradictory", "`valid` cannot be true beside a blocking finding.")
     return ruling

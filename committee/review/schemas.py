@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import get_args
 
 from committee.calls.call import Schema
-from committee.calls.nodes import BOOLEAN, FALSE, array, closed_object, one_of, string
+from committee.calls.nodes import BOOLEAN, FALSE, array, closed_object, nullable, one_of, string
 from committee.calls.shapes import Json
 from committee.review.reports import ASSESSMENT_CHARACTERS, MOST_FINDINGS, REASON_CHARACTERS, Kind, Outcome
 
@@ -21,11 +21,11 @@ def _findings(*kinds: str) -> Json:
     return array(finding, most=MOST_FINDINGS)
 
 
-def _ruling(field: str, *, clean: Json, anything: Json) -> Json:
+def _ruling(field: str, *, clean: Json, anything: Json, choice: Json = BOOLEAN) -> Json:
     """Either nothing stands against the work and the choice is free, or the work is rejected."""
     return {
         "anyOf": [
-            closed_object(**{field: clean}, reason=REASON, valid=BOOLEAN),
+            closed_object(**{field: clean}, reason=REASON, valid=choice),
             closed_object(**{field: anything}, reason=REASON, valid=FALSE),
         ]
     }
@@ -33,13 +33,17 @@ def _ruling(field: str, *, clean: Json, anything: Json) -> Json:
 
 REVIEW = Schema("review", closed_object(assessment=ASSESSMENT, findings=_findings(*get_args(Kind))))
 REGION_REVIEW = Schema("region_review", closed_object(**REVIEW.body["properties"], complete=BOOLEAN))
-SOLE_REVIEW = Schema(
-    "decision",
-    closed_object(
-        assessment=ASSESSMENT,
-        ruling=_ruling("findings", clean=_findings("observation"), anything=_findings(*get_args(Kind))),
-    ),
-)
+
+
+def _sole_review(choice: Json) -> Schema:
+    ruling = _ruling(
+        "findings", clean=_findings("observation"), anything=_findings(*get_args(Kind)), choice=choice
+    )
+    return Schema("decision", closed_object(assessment=ASSESSMENT, ruling=ruling))
+
+
+SOLE_REVIEW = _sole_review(BOOLEAN)
+SOLE_VOTE = _sole_review(nullable(BOOLEAN))
 
 
 @lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from committee.calls.call import Record
+from committee.calls.poll import Polled
 from committee.review.case import Case, Location
 from committee.review.escalation import Authority, Child, Escalated
 from committee.review.protocol import Round
@@ -45,8 +46,10 @@ class SecondOpinion(Record):
     error: Failure | None
 
 
-class Verdict(Record):
-    valid: bool
+class Verdict(Polled):
+    """`valid` is None only where a panel is undecided."""
+
+    valid: bool | None
     reason: str
     findings: tuple[Finding, ...]
     regions: tuple[Region, ...] = Field(default=(), exclude_if=lambda regions: not regions)

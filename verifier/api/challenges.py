@@ -34,6 +34,8 @@ def challenge_plan(
     if decided := [name for name in options if name not in ("journal", *ReviewOptions.__annotations__)]:
         message = f"The challenge decides what {flag_of(decided[0])} would. Set it in its config."
         raise InputError("invalid_option", message)
+    if isinstance(options.get("model"), list):
+        raise InputError("invalid_option", "A challenge holds no vote. Give --model once.")
     if source.fields.keys() - {"label"}:
         raise InputError("invalid_option", "Of a submission, --field can name only the label.")
     tree, out = Tree(challenge["root"]), Path(options["journal"])

@@ -43,20 +43,24 @@ def write_all(artifacts: Mapping[Path, object]) -> None:
         with suppress(InputError):
             remove(artifacts)
         if isinstance(error, OSError):
-            raise _unwritable(path, error) from None
+            raise unwritable(path, error) from None
         raise
 
 
 def clear(outputs: Iterable[Path], inputs: Iterable[Place | None]) -> None:
     """Remove what an earlier try wrote, so that a failure cannot leave it to be taken for new."""
     outputs = list(outputs)
+    check_distinct(outputs, inputs)
+    remove(outputs)
+
+
+def check_distinct(outputs: Iterable[Path], inputs: Iterable[Place | None]) -> None:
     taken = [Path(place) for place in inputs if place]
     for output in outputs:
         if any(_is_same(output, other) for other in taken):
             message = f"{output} is named twice. Give each input and each output a file of its own."
             raise InputError("distinct_input_output_paths_required", message)
         taken.append(output)
-    remove(outputs)
 
 
 def remove(outputs: Iterable[Path]) -> None:
@@ -66,7 +70,7 @@ def remove(outputs: Iterable[Path]) -> None:
                 raise OSError(0, "it is not a plain file")
             path.unlink(missing_ok=True)
         except OSError as error:
-            raise _unwritable(path, error) from None
+            raise unwritable(path, error) from None
 
 
 def looks_like_an_artifact(path: Path) -> bool:
@@ -101,5 +105,5 @@ def _text(place: Place) -> str:
         raise Broken("utf8_required", "Save the file as UTF-8.") from None
 
 
-def _unwritable(path: Path, error: OSError) -> InputError:
+def unwritable(path: Path, error: OSError) -> InputError:
     return InputError("output_write_failed", f"Cannot write {path} ({error.strerror}). Name another file.")

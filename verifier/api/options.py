@@ -10,12 +10,12 @@ from pydantic import Field, SkipValidation, ValidationError
 from committee.calls.call import Effort, Record
 from committee.calls.errors import InputError
 from committee.providers.function import JudgeFunction
-from committee.review.catalogs import DEFAULT_PROFILE
 from verifier.scoring.evidence.images import Image
 from verifier.scoring.results import Mode
 from verifier.scoring.rubric import Criteria
 from verifier.scoring.settings import MOST_EVALUATIONS, MOST_SEED, Overflow
 
+Models = str | JudgeFunction | Sequence[str | JudgeFunction]
 Secrets = Literal["error", "redact"]
 _Positive = Annotated[int, Field(ge=1, le=10**9)]
 _Dollars = Annotated[float, Field(ge=0, le=10**9)]
@@ -41,13 +41,21 @@ class _Group(Record):
 
 
 class JudgeOptions(_Group):
-    """Who judges. `rules` is the standard of acceptance, as text or as the `Path` of a file."""
+    """Who judges.
 
-    model: str | JudgeFunction | None = None
+    Several models hold a vote. `rules` is the standard of acceptance, as text or as the `Path` of a file.
+    """
+
+    model: Models | None = None
     base_url: str | None = None
     endpoints: Mapping[str, str] = Field(default_factory=dict)
-    profile: str | Path = DEFAULT_PROFILE
+    profile: str | Path | None = None
     rules: str | Path | None = None
+    panel: str | Path | Mapping[str, Any] | None = None
+    all_votes: bool = False
+    force_panel: bool = False
+    escalate_model: str | JudgeFunction | None = None
+    escalate_profile: str | Path | None = None
 
 
 class CallOptions(_Group):
@@ -99,8 +107,13 @@ class Options(TypedDict, total=False):
 
     base_url: str | None
     endpoints: Mapping[str, str]
-    profile: str | Path
+    profile: str | Path | None
     rules: str | Path | None
+    panel: str | Path | Mapping[str, Any] | None
+    all_votes: bool
+    force_panel: bool
+    escalate_model: str | JudgeFunction | None
+    escalate_profile: str | Path | None
     timeout: float
     max_attempts: int
     max_output_tokens: int | None

@@ -10,11 +10,11 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar, Unpack
 
 from committee.calls.usage import Usage
-from committee.providers.function import JudgeFunction
 from committee.review.verdict import Verdict
 from verifier.api.options import (
     CompareArguments,
     GradeArguments,
+    Models,
     Options,
     ScoreArguments,
     SelectArguments,
@@ -57,7 +57,7 @@ class _Feed:
 class SyncVerifier:
     """The methods of `Verifier`, blocking. Safe from many threads, and where a loop is already running."""
 
-    def __init__(self, model: str | JudgeFunction | None = None, **options: Unpack[Options]) -> None:
+    def __init__(self, model: Models | None = None, **options: Unpack[Options]) -> None:
         self._verifier = Verifier(model, **options)
         self._loop = asyncio.new_event_loop()
         self._submitting = threading.Lock()

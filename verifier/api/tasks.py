@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,24 +12,28 @@ from committee.calls.errors import InputError
 from committee.calls.secrets import Screen, configured_secrets
 from committee.calls.shapes import located, within
 from committee.calls.text import encodable
+from committee.panel.panel import Seat
 from committee.providers.command import command_name, parse_command
-from committee.providers.function import function_name
+from committee.providers.function import JudgeFunction, function_name
 from committee.providers.models import ModelSettings
-from committee.providers.quirks import Quirks
-from committee.providers.targets import resolve_targets
+from committee.review.catalogs import DEFAULT_PROFILE
 from committee.review.escalation import SALT_VARIABLE
 from committee.review.files import read_text
 from committee.review.profiles import load_profile
+from verifier.api.logprobs import for_logprobs
 from verifier.api.options import CallOptions, JudgeOptions, ScoringOptions
+from verifier.api.panels import VOTERS, plain_panel, read_panel, voter_for, with_models, with_seats
 from verifier.review.task import ReviewTask
 from verifier.scoring.evidence.intake import Intake
 from verifier.scoring.grade import GradeTask
 from verifier.scoring.picks import CompareTask, SelectTask
 from verifier.scoring.progress import TrackerTask, TrackTask
-from verifier.scoring.rubric_files import load_rubric
+from verifier.scoring.rubric import Rubric
+from verifier.scoring.rubric_files import is_file, load_rubric
 from verifier.scoring.settings import Settings
 from verifier.scoring.task import ScoringTask, screened
 from verifier.tasks import values
+from verifier.tasks.panel import PanelTask, Polling
 from verifier.tasks.task import Task
 
 SCORING: Mapping[str, type[ScoringTask[Any]]] = {
@@ -39,23 +43,33 @@ SCORING: Mapping[str, type[ScoringTask[Any]]] = {
     "track": TrackTask,
     "tracker": TrackerTask,
 }
-_THINKING_OUTPUT_TOKENS = 65_536
+_VOTING_PROFILE = "builtin:single-v1"
 
 
 class Tasks:
     """Mistakes in the options are raised on construction, and those of one task when it is asked for."""
 
     def __init__(self, options: Mapping[str, Any], host: ModelSettings) -> None:
-        self._judges: JudgeOptions = options.get("judges", JudgeOptions()).updated(options)
+        judges: JudgeOptions = options.get("judges", JudgeOptions()).updated(options)
+        self._judges = judges
         self._calls: CallOptions = options.get("calls", CallOptions()).updated(options)
         self._scoring: ScoringOptions = options.get("scoring", ScoringOptions()).updated(options)
         self._environ = host.host.environ
+        self._functions: dict[str, JudgeFunction] = {}
         commands = {command_name(words): words for words in map(parse_command, self._scoring.judge_commands)}
-        model = self._judges.model or (None if commands else self._environ.get("LLMV_MODEL"))
-        self._model = function_name(model) if callable(model) else model
-        functions = {function_name(model): model} if callable(model) else {}
-        self.models = replace(host, commands=commands, functions=functions)
-        self._rules = _rules(self._judges.rules)
+        self._panel = None if judges.panel is None else read_panel(judges.panel)
+        given = judges.model or (None if commands or self._panel else self._environ.get("LLMV_MODEL")) or ()
+        self._models = [
+            self._name(one) for one in ([given] if isinstance(given, str) or callable(given) else given)
+        ]
+        self._stronger = judges.escalate_model and self._name(judges.escalate_model)
+        self.models = replace(host, commands=commands, functions=self._functions)
+        self._is_vote = bool(self._panel or judges.all_votes or len(self._models) > 1)
+        if not self._is_vote and (self._stronger or judges.escalate_profile or judges.force_panel):
+            raise InputError(
+                "invalid_option", "Only a panel is escalated or forced. Give --panel, or several models."
+            )
+        self._rules = _rules(judges.rules)
         with located("--criteria"):
             self._rubric = None if self._scoring.criteria is None else load_rubric(self._scoring.criteria)
         with located("--scale"):
@@ -66,94 +80,141 @@ class Tasks:
         self._made: dict[object, Task[Any]] = {}
 
     def all_judges(self) -> list[Judge]:
-        """Those of every task. Where only commands are named, there is no committee."""
-        committee = self.named("review").judges if self._model or not self.models.commands else ()
-        return [*committee, *self._scorers()]
+        """Those of every task that these options allow."""
+        if self._panel:
+            return list(self.named(next(name for name in VOTERS if self._panel.votes in VOTERS[name])).judges)
+        committee = self.named("review").judges if self._models or not self.models.commands else ()
+        return [
+            *committee,
+            *self._called([*self._models, *self.models.commands, *filter(None, [self._stronger])]),
+        ]
 
     def named(self, name: str, **for_this_call: object) -> Task[Any]:
         if name != "review" and name not in SCORING:
             advice = f"Use one of review, {', '.join(SCORING)}; the batch command also has challenge."
             raise InputError("unknown_task", f"There is no task {name!r}. {advice}")
         if (key := (name, repr(sorted(for_this_call.items())))) not in self._made:
-            scoring = self._scoring.updated(for_this_call)
-            self._made[key] = self._review() if name == "review" else self._scoring_task(name, scoring)
+            options = self._scoring.updated(for_this_call)
+            if self._is_vote:
+                self._made[key] = self._panel_task(name, options)
+            elif name == "review":
+                self._made[key] = self._review(
+                    ReviewTask, self._models, self._judges.profile or DEFAULT_PROFILE
+                )
+            else:
+                self._made[key] = self._scores(SCORING[name], [*self._models, *self.models.commands], options)
         return self._made[key]
 
-    def _review(self) -> ReviewTask:
-        defaults = self._defaults() | ({"model": self._model} if self._model else {})
-        judging = load_profile(self._judges.profile, defaults)
-        return ReviewTask(judging, self._rules, self._environ.get(SALT_VARIABLE) or None)
+    def _name(self, model: str | JudgeFunction) -> str:
+        """Closures of one function share a name, and are told apart by their order."""
+        if isinstance(model, str):
+            return model
+        names = (
+            function_name(model) + f"#{copy}" * (copy > 1) for copy in range(1, len(self._functions) + 2)
+        )
+        return next(name for name in names if self._functions.setdefault(name, model) is model)
 
-    def _defaults(self) -> dict[str, Any]:
-        return self._calls.model_dump(exclude={"context_tokens"})
+    def _called(self, models: Sequence[str]) -> list[Judge]:
+        return [Judge(model=name, **self._calls.model_dump(exclude={"context_tokens"})) for name in models]
 
-    def _scorers(self) -> list[Judge]:
-        names = [*filter(None, [self._model]), *self.models.commands]
-        return [Judge(model=name, **self._defaults()) for name in names]
+    def _review(self, kind: type[ReviewTask], models: Sequence[str], profile: str | Path) -> ReviewTask:
+        defaults = self._calls.model_dump(exclude={"context_tokens"}) | (
+            {"model": models[0]} if models else {}
+        )
+        return kind(load_profile(profile, defaults), self._rules, self._environ.get(SALT_VARIABLE) or None)
 
-    def _scoring_task(self, name: str, options: ScoringOptions) -> Task[Any]:
-        if not (judges := self._scorers()):
-            raise InputError(
-                "model_missing", f"{name} needs a model. Give --model PROVIDER:NAME, or set LLMV_MODEL."
-            )
-        by_logprobs, prefill = name != "grade" and options.mode == "logprobs", False
-        if by_logprobs:
-            quirks = self._quirks_for_logprobs()
-            judges = [_for_logprobs(judges[0], quirks, self._environ)]
-            prefill = _uses_prefill(options.prefill, quirks)
+    def _scores(
+        self, kind: type[ScoringTask[Any]], models: Sequence[str], options: ScoringOptions, **usual: Any
+    ) -> ScoringTask[Any]:
+        """`usual` gives settings for where the options have none."""
+        if not (judges := self._called(models)):
+            raise _model_missing(kind.name)
+        prefill = False
+        if kind in SCORING.values() and kind is not GradeTask and options.mode == "logprobs":
+            judge, prefill = for_logprobs(judges, self.models, options.prefill)
+            judges = [judge]
         screen = Screen(configured_secrets(self._environ), redacts=options.secrets == "redact")
-        intake = Intake(screen, self.may_fetch)
+        intake, rubric = Intake(screen, self.may_fetch), self._rubric or usual.get("rubric")
+        given = options.model_dump(include=set(Settings.model_fields) - {"scale", "prefill"})
+        given |= {"scale": self._scale, "prefill": prefill, "context_tokens": self._calls.context_tokens}
+        given |= {name: value for name, value in usual.items() if given.get(name) is None}
         with located("the options"):
             with within("criteria"):
-                rubric = self._rubric and screened(self._rubric, intake)
+                given["rubric"] = rubric and screened(rubric, intake)
             with within("rules"):
-                rules = self._rules and screen.passed(self._rules)
-        given = options.model_dump(
-            include={"pass_at", "n_evaluations", "pivots", "seed", "mode", "top_logprobs", "overflow"}
+                given["rules"] = self._rules and screen.passed(self._rules)
+        return kind(Settings(judges=tuple(judges), **given), intake)
+
+    def _panel_task(self, name: str, options: ScoringOptions) -> Task[Any]:
+        models, judges = [*self._models, *self.models.commands], self._judges
+        if not self._panel and not models:
+            raise _model_missing(name)
+        panel = (
+            with_models(self._panel, models)
+            if self._panel
+            else plain_panel(name, models, options.n_evaluations)
         )
-        given["context_tokens"] = self._calls.context_tokens
-        settings = Settings(
-            judges=tuple(judges), rules=rules, rubric=rubric, scale=self._scale, prefill=prefill, **given
+        kind, stronger = voter_for(name, panel), [*filter(None, [self._stronger])]
+        further: Task[Any] | None = None
+        voters: dict[str, Any]
+        if name == "review":
+            profiles = [
+                str(judges.profile or self._beside_panel(seat) or _VOTING_PROFILE) for seat in panel.judges
+            ]
+            seats = [
+                seat.model_copy(update={"prompt": own})
+                for seat, own in zip(panel.judges, profiles, strict=True)
+            ]
+            panel = with_seats(panel, seats)
+            voters = {seat.id: self._review(kind, [seat.model], seat.prompt) for seat in seats}
+            if stronger or judges.escalate_profile:
+                models = stronger or [panel.judges[0].model]
+                further = self._review(ReviewTask, models, judges.escalate_profile or DEFAULT_PROFILE)
+        else:
+            usual = {
+                seat.id: {"rubric": self._own_rubric(seat), "scale": panel.scale, "pass_at": panel.pass_at}
+                for seat in panel.judges
+            }
+            voters = {
+                seat.id: self._scores(kind, [seat.model], options, **usual[seat.id]) for seat in panel.judges
+            }
+            if stronger:
+                further = self._scores(SCORING[name], stronger, options, **usual[panel.judges[0].id])
+        return PanelTask(
+            Polling(panel=panel, all_votes=judges.all_votes, forced=judges.force_panel), voters, further
         )
-        return SCORING[name](settings, intake)
 
-    def _quirks_for_logprobs(self) -> Quirks:
-        model, quirks = self._model, Quirks()
-        if model and model not in self.models.functions:
-            quirks = resolve_targets([model], self.models.host)[model].quirks
-        if self.models.commands or not quirks.gives_logprobs:
-            who = "A --judge-command" if self.models.commands else model
-            advice = "Ask for --mode discrete, which reads each letter as text."
-            raise InputError("logprobs_unsupported", f"{who} gives no logprobs. {advice}")
-        return quirks
+    def _beside_panel(self, seat: Seat) -> Any:
+        """A judge's prompt. A path starts at the panel's folder, or else at the working directory."""
+        if isinstance(file := self._judges.panel, str | Path) and isinstance(seat.prompt, str):
+            return path if is_file(path := Path(file).parent / seat.prompt) else seat.prompt
+        return seat.prompt
 
-
-def _uses_prefill(asked: bool | None, quirks: Quirks) -> bool:
-    """A server without it may begin a new reply, whose first word would be read as a score."""
-    may_have_it = quirks.takes_template_arguments
-    if asked and not may_have_it:
-        advice = "It is for vllm, sglang, llamacpp, local, compatible and your own endpoints. Drop it."
-        raise InputError("invalid_option", f"This provider has no --prefill. {advice}")
-    return quirks.takes_prefill if asked is None else asked
+    def _own_rubric(self, seat: Seat) -> Rubric | None:
+        if self._rubric or seat.prompt is None:
+            return None
+        recorded = seat.fitted_on and seat.fitted_on.prompt.startswith("recorded:")
+        try:
+            with located(f"The prompt of the panel's judge {seat.id}"):
+                return load_rubric(self._beside_panel(seat))
+        except InputError as error:
+            if not recorded or error.code != "criteria_unknown":
+                raise
+            return None  # it names someone else's prompt, so the row's criteria will have to do
 
 
-def _for_logprobs(judge: Judge, quirks: Quirks, environ: Mapping[str, str]) -> Judge:
-    """Some servers apply the temperature before they report logprobs, and 1 leaves them as they are."""
-    settings: dict[str, Any] = {"temperature": 1.0} | judge.model_dump(exclude_none=True)
-    if quirks.thinking_variables:
-        effort_variable, limit_variable = quirks.thinking_variables
-        effort = environ.get(effort_variable, "").strip().lower() or "high"
-        limit = environ.get(limit_variable, "").strip() or _THINKING_OUTPUT_TOKENS
-        if effort not in ("low", "high", "max", "off", "disabled", "none"):
-            raise InputError("invalid_option", f"Set {effort_variable} to low, high, max or off.")
-        settings.setdefault("reasoning_effort", "none" if effort in ("off", "disabled") else effort)
-        with located(limit_variable):
-            settings.setdefault("max_output_tokens", values.whole(limit, 1, 10**9))
-    return Judge(**settings)
+def _model_missing(task: str) -> InputError:
+    return InputError(
+        "model_missing", f"{task} needs a model. Give --model PROVIDER:NAME, or set LLMV_MODEL."
+    )
 
 
 def task_of_setup(setup: Block) -> Task[Any]:
-    name = json.loads(setup.text)["task"]
+    stored = json.loads(setup.text)
+    name = stored["task"]
+    if "polling" in stored:
+        voter = VOTERS[name][stored["polling"]["panel"]["votes"]]
+        return PanelTask.from_setup(setup, voter.from_setup, task_of_setup)
     if name == ReviewTask.name:
         return ReviewTask.from_setup(setup)
     if name in SCORING:

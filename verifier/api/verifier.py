@@ -12,12 +12,12 @@ from anyio.streams.memory import MemoryObjectSendStream
 
 from committee.calls.errors import InputError, RunStopped
 from committee.calls.usage import Usage
-from committee.providers.function import JudgeFunction
 from committee.review.verdict import Verdict
 from committee.scheduling.scheduler import Caller
 from verifier.api.options import (
     CompareArguments,
     GradeArguments,
+    Models,
     Options,
     ScoreArguments,
     SelectArguments,
@@ -40,7 +40,7 @@ Evidence = str | Sequence[AnyStep] | Mapping[str, Any]
 class Verifier:
     """Judges under one cap and one budget. It starts on first use, and belongs to one event loop."""
 
-    def __init__(self, model: str | JudgeFunction | None = None, **options: Unpack[Options]) -> None:
+    def __init__(self, model: Models | None = None, **options: Unpack[Options]) -> None:
         check_names(options, Options.__annotations__)
         given = {**options, "model": model} if model else options
         host, limits = host_settings(given, os.environ)

@@ -73,6 +73,8 @@ def write_outputs(
     for _ in remaining:
         pass
     summary = {"task": task.name, **about, **whole.as_json(), "first_errors": first_errors}
+    for name, judge in summary.get("judges", {}).items():
+        judge["usage"] = journal.spent_by_first_word(name).usage().model_dump()
     if by:
         summary["by"] = {"column": by, "groups": {name: groups[name].as_json() for name in sorted(groups)}}
     return summary, next(filter(None, troubles), None) or _replace(

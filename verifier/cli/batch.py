@@ -37,7 +37,7 @@ _TASKS_OF: Mapping[str, Collection[str]] = {
     **dict.fromkeys(ScoringOptions.model_fields, SCORING),
     **dict.fromkeys(("scale", "pass_at"), ("grade",)),
     "pivots": ("select",),
-    "profile": ("review",),
+    **dict.fromkeys(("profile", "escalate_profile"), ("review",)),
 }
 
 
@@ -76,7 +76,11 @@ def _plan(
         return challenge_plan(options, run.challenge, source, os.environ, None if run.dry_run else stack)
     if run.challenge:
         raise InputError("invalid_option", f"--{next(iter(run.challenge))} needs --task challenge.")
-    if unused := [name for name in options if run.task not in _TASKS_OF.get(name, (run.task,))]:
+    is_vote = "panel" in options or "all_votes" in options or isinstance(options.get("model"), list)
+    for_votes = {"n_evaluations"} if is_vote else set()
+    if unused := [
+        name for name in options if run.task not in _TASKS_OF.get(name, (run.task,)) and name not in for_votes
+    ]:
         flag, tasks = flag_of(unused[0]), " or ".join(_TASKS_OF[unused[0]])
         if run.task in ("review", *SCORING):
             raise InputError(

@@ -28,6 +28,8 @@ def task_lines(summary: Figures) -> Lines:
             yield "", f"the committees disagree on {some_rows(ids)}"
         if ids := second["failed"]:
             yield "", f"the second committee failed on {some_rows(ids)}"
+    if "panel" in summary:
+        yield from _panel(summary["panel"], summary["judges"])
     if clipped := summary.get("clipped"):
         yield "Clipped", f"{clipped['rows']:,} of the rows, by up to {clipped['most_dropped']:.0%} of a run"
     if ids := summary.get("low_label_mass"):
@@ -117,3 +119,30 @@ def _progress(progress: Figures, agreement: Figures | None) -> Lines:
     if agreement:
         yield _labels(agreement, "a score")
         yield "Rank corr.", _figure(agreement, "rank_correlation", ".2f")
+
+
+def _panel(panel: Figures, judges: Mapping[str, Figures]) -> Lines:
+    if panel["votes_per_row"] is not None:
+        escalated = f", {panel['escalated']:,} escalated" if panel["escalated"] else ""
+        yield "Panel", f"{panel['decided']:,} decided{escalated}; {panel['votes_per_row']:.1f} votes a row"
+    if panel["undecided"]:
+        yield "Undecided", some_rows(panel["undecided"])
+    if panel["uncalibrated"]:
+        yield (
+            "Note",
+            "The panel was not fitted on these models and prompts, so its probabilities may be wrong.",
+        )
+    for name, judge in judges.items():
+        said = [
+            f"{judge['votes']:,} votes",
+            *(f"{judge[key]:,} {key}" for key in ("abstentions", "failed") if judge[key]),
+        ]
+        for other in ("labels", "panel"):
+            if (share := judge[f"agreement_with_{other}"]) is not None:
+                said.append(f"{share:.1%} with the {other}")
+        cost = judge["usage"]["cost_usd"]
+        yield (
+            "Judge",
+            f"{shortened(name, 60)}: {', '.join(said)}, "
+            f"{'cost unknown' if cost is None else f'${cost:,.4f}'}",
+        )

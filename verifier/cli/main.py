@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from committee.calls.errors import VerifierError
-from verifier.cli import phases
+from verifier.cli import panels, phases
 from verifier.cli.options import (
     BaseUrl,
     Cap,
@@ -16,6 +16,7 @@ from verifier.cli.options import (
     ContextTokens,
     Endpoints,
     Evaluation,
+    ForcePanel,
     MaxCalls,
     MaxCost,
     Prices,
@@ -34,6 +35,7 @@ app = typer.Typer(
 )
 judges_app = typer.Typer(invoke_without_command=True)
 app.add_typer(judges_app, name="judges")
+app.add_typer(panels.app)
 app.add_typer(phases.app)
 
 
@@ -47,7 +49,8 @@ def batch(
         str, Option(metavar="NAME", help="review, grade, compare, select, track, tracker or challenge.")
     ] = "review",
     model: Annotated[
-        str | None, option("Judges", "The judges' model, or set LLMV_MODEL.", "PROVIDER:NAME")
+        list[str] | None,
+        option("Judges", "The judges' model, or set LLMV_MODEL. Several vote.", "PROVIDER:NAME"),
     ] = None,
     base_url: BaseUrl = None,
     endpoint: Endpoints = None,
@@ -55,6 +58,13 @@ def batch(
         str | None, option("Judges", "The committee (proof-committee-v1).", "REF|FILE")
     ] = None,
     rules: Annotated[Path | None, option("Judges", "Your own standard of acceptance.", "FILE")] = None,
+    panel: Annotated[Path | None, option("Panels", "A panel, as calibrate writes one.", "FILE")] = None,
+    all_votes: Annotated[
+        bool | None, option("Panels", "Ask everyone, for calibrate.", None, "--all-votes")
+    ] = None,
+    force_panel: ForcePanel = None,
+    escalate_model: Annotated[str | None, option("Panels", "For undecided rows.", "PROVIDER:NAME")] = None,
+    escalate_profile: Annotated[str | None, option("Panels", "For undecided reviews.", "REF|FILE")] = None,
     criteria: Annotated[str | None, option("Scoring", "What to judge by.", "NAME|FILE")] = None,
     scale: Annotated[str | None, option("Scoring", "The marks of grade (0..10).", "LOW..HIGH")] = None,
     pass_at: Annotated[float | None, option("Scoring", "The lowest mark that passes.", "X")] = None,
@@ -117,7 +127,12 @@ def batch(
     configure_logs(verbose=verbose, as_json=log_json)
     options = given(
         journal=out,
-        model=model,
+        model=model[0] if model and len(model) == 1 else model or None,
+        panel=panel,
+        all_votes=all_votes or None,
+        force_panel=force_panel or None,
+        escalate_model=escalate_model,
+        escalate_profile=escalate_profile,
         base_url=base_url,
         endpoint=endpoint,
         profile=profile,

@@ -19,6 +19,9 @@ Cap = Annotated[int | None, option("Limits", "Calls in flight at once (32).", "N
 MaxCost = Annotated[float | None, option("Limits", "A ceiling on all that is spent, over resumes.", "USD")]
 MaxCalls = Annotated[int | None, option("Limits", "A ceiling on all calls, over resumes.", "N")]
 Prices = Annotated[list[str] | None, option("Limits", "USD per million tokens.", "MODEL=IN,OUT")]
+ForcePanel = Annotated[
+    bool | None, option("Panels", "Use it with other models or prompts all the same.", None, "--force-panel")
+]
 Config = Annotated[str | None, option("Challenge", "The config, from the root (verifier.json).", "PATH")]
 Evaluation = Annotated[
     str | None, option("Challenge", "Policies and fields, or set YUKON_EVALUATION.", "JSON")

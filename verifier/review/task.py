@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from typing import Self
 
 from pydantic import TypeAdapter
 
@@ -13,6 +14,7 @@ from committee.calls.text import canonical_json, digest, packaged_prompt, packag
 from committee.review.briefing import Briefing
 from committee.review.case import Case
 from committee.review.escalation import Child, draw, escalate
+from committee.review.form import Form
 from committee.review.plain import PlainForm
 from committee.review.protocol import Round, deliberate
 from committee.review.team import Committee, Escalation, Judging
@@ -34,7 +36,7 @@ class ReviewTask(Task[Verdict]):
 
     def __init__(self, judging: Judging, rules: str | None = None, salt: str | None = None) -> None:
         rules = rules or packaged_text(__package__, "standard.md")
-        self._judging, self._salt = judging, salt
+        self.judging, self.rules, self._salt = judging, rules, salt
         self._standard = packaged_prompt(__package__, "material.md", standard=rules.strip())
         self.setup = Block(
             canonical_json({"task": self.name, "committee": judging.model_dump(), "rules": rules})
@@ -43,24 +45,28 @@ class ReviewTask(Task[Verdict]):
         self.judges = [planned.judge for planned in self._calls.values()]
 
     @classmethod
-    def from_setup(cls, setup: Block) -> "ReviewTask":
+    def from_setup(cls, setup: Block) -> Self:
         stored = json.loads(setup.text)
         return cls(TypeAdapter[Judging](Judging).validate_python(stored["committee"]), stored["rules"])
+
+    @property
+    def form(self) -> Form:
+        return PlainForm()
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Verdict:
         context = {
             name: fields[name] for name in ReviewRow.model_fields if name != "proof" and name in fields
         }
         case = Case(self._standard, context, {"proof": fields["proof"]})
-        briefing, warm = Briefing(case, PlainForm()), worth_warming(models)
-        if isinstance(self._judging, Committee):
-            return verdict_of(case, await deliberate(run, briefing, self._judging, warm=warm))
+        briefing, warm = Briefing(case, self.form), worth_warming(models)
+        if isinstance(self.judging, Committee):
+            return verdict_of(case, await deliberate(run, briefing, self.judging, warm=warm))
 
         async def hold(child: Child, team: Committee) -> Round:
             return await deliberate(Scoped(run, f"{child}/"), briefing, team, warm=warm)
 
-        selected = await self._is_drawn(run, self._judging, fields)
-        outcome = await escalate(run, self._judging, hold, selected=selected)
+        selected = await self._is_drawn(run, self.judging, fields)
+        outcome = await escalate(run, self.judging, hold, selected=selected)
         error = await _remembered(run, outcome.second) if isinstance(outcome.second, VerifierError) else None
         return escalated_verdict(case, outcome, error)
 

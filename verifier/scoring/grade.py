@@ -2,19 +2,18 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from committee.calls.call import Block, Call, Judge, Run
+from committee.calls.call import Run
 from committee.calls.model import Model
 from committee.calls.shapes import Broken
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import Intake, Work
-from verifier.scoring.fitting import Fitter
-from verifier.scoring.marking import Marking, mark_of, marking_schema, read_marking
+from verifier.scoring.marker import Marker
+from verifier.scoring.marking import mark_of
 from verifier.scoring.results import Mark
 from verifier.scoring.rubric import Rubric, rubric_of
-from verifier.scoring.sheets import Sheet, wording
+from verifier.scoring.sheets import wording
 from verifier.scoring.summaries import MarkSummary
 from verifier.scoring.task import Reader, ScoringRow, ScoringTask
 from verifier.tasks import values
@@ -53,8 +52,8 @@ class GradeTask(ScoringTask[Mark]):
         return super().rubric(fields)
 
     def check(self, fields: Fields) -> None:
-        low, high = self._scale(fields)
-        if (pass_at := self._pass_at(fields)) is not None and not low <= pass_at <= high:
+        low, high = self.scale(fields)
+        if (pass_at := self.pass_at(fields)) is not None and not low <= pass_at <= high:
             advice = (
                 f"The pass mark {pass_at:g} is not on the scale {low}..{high}. Change --pass-at or --scale."
             )
@@ -66,7 +65,7 @@ class GradeTask(ScoringTask[Mark]):
 
     def read_label(self, value: object, fields: Fields) -> float | bool:
         """A mark, or only whether the answer should pass."""
-        low, high = self._scale(fields)
+        low, high = self.scale(fields)
         with suppress(Broken):
             if low <= (mark := values.number(value)) <= high:
                 return mark
@@ -75,7 +74,7 @@ class GradeTask(ScoringTask[Mark]):
             passes = read_verdict_label(value)
         except ValueError:
             raise ValueError(f"Write a mark from {low} to {high}, or true or false") from None
-        if self._pass_at(fields) is None:
+        if self.pass_at(fields) is None:
             raise ValueError(f"Write a mark from {low} to {high}, or give --pass-at to compare it with")
         return passes
 
@@ -84,42 +83,27 @@ class GradeTask(ScoringTask[Mark]):
         return {seat: Planned(judge, repeats, False) for seat, judge in self.settings.seats.items()}
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Mark:
-        rubric, scale, repeats = self.rubric(fields), self._scale(fields), self.repeats(fields)
-        ids = tuple(criterion.id for criterion in rubric.criteria)
-        schema, read = marking_schema(ids, scale), partial(read_marking, ids, scale)
-        opening = self.opening("grader", fields, rubric.note, "reference_solution", "grading_guidelines")
-        question, fitter = _question(rubric, scale), Fitter(run, self.settings)
-
-        async def ask(judge: Judge, repeat: int, name: str, sheet: Sheet) -> Marking | None:
-            prompt = sheet.prompt(question, shared=repeats > 1)
-            return await run.ask(
-                name, Call(judge, prompt, schema, read, repeat, if_refused=fitter.if_too_long)
-            )
-
-        await fitter.measure_windows(models, schema)
-        sheet_for = partial(opening.sheet_of_one, Exhibit(fields["answer"], fields["problem"]), "answer")
-        room_of = partial(fitter.room, opening=opening, other_text=question.size + schema.size)
-        found = await fitter.repeated("mark", repeats, ask, sheet_for, room_of)
+        marker = self.marker(fields)
+        found = await marker.mark(
+            run, models, Exhibit(fields["answer"], fields["problem"]), self.repeats(fields)
+        )
         markings, dropped = [one.answer for one in found], max(one.dropped[0] for one in found)
-        return mark_of(markings, rubric.criteria, scale, self._pass_at(fields), dropped)
+        return mark_of(markings, marker.criteria, marker.scale, self.pass_at(fields), dropped)
+
+    def marker(self, fields: Fields, *, may_abstain: bool = False) -> Marker:
+        rubric = self.rubric(fields)
+        opening = self.opening("grader", fields, rubric.note, "reference_solution", "grading_guidelines")
+        return Marker(self.settings, opening, rubric.criteria, self.scale(fields), may_abstain)
 
     def summary(self) -> MarkSummary:
         return MarkSummary()
 
-    def _scale(self, fields: Fields) -> values.Scale:
+    def scale(self, fields: Fields) -> values.Scale:
         """Where none is given, the one that the rubric's levels span."""
         if given := fields.get("scale") or self.settings.scale:
             return given[0], given[1]
-        marks = {mark for criterion in self.rubric(fields).criteria for mark, _ in criterion.levels}
-        return values.scale([min(marks), max(marks)]) if len(marks) > 1 else _USUAL_SCALE
+        return self.rubric(fields).span or _USUAL_SCALE
 
-    def _pass_at(self, fields: Fields) -> float | None:
+    def pass_at(self, fields: Fields) -> float | None:
         pass_at: float | None = fields.get("pass_at", self.settings.pass_at)
         return pass_at
-
-
-def _question(rubric: Rubric, scale: values.Scale) -> Block:
-    """Weights and the pass mark are not shown, so that changing them asks nothing again."""
-    listed = "\n\n".join(criterion.as_markdown() for criterion in rubric.criteria)
-    ids = ", ".join(criterion.id for criterion in rubric.criteria)
-    return Block(wording("grade", criteria=listed, ids=ids, low=str(scale[0]), high=str(scale[1])))

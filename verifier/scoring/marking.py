@@ -8,7 +8,7 @@ from typing import Any
 
 from committee.calls.call import Schema
 from committee.calls.errors import InvalidReply
-from committee.calls.nodes import closed_object, string
+from committee.calls.nodes import closed_object, nullable, string
 from committee.calls.text import encodable, shortened
 from verifier.scoring.results import CriterionMark, Mark
 from verifier.scoring.rubric import Criterion
@@ -20,7 +20,7 @@ _MOST_LISTED_MARKS = 21  # providers limit how many enum values a schema has in 
 
 @dataclass(frozen=True, slots=True)
 class Marking:
-    """One reply, with the criteria in the rubric's order."""
+    """One reply, with the criteria in the rubric's order. An abstention has no marks."""
 
     marks: tuple[int, ...]
     reasons: tuple[str, ...]
@@ -28,7 +28,7 @@ class Marking:
 
 
 @lru_cache(maxsize=64)
-def marking_schema(ids: tuple[str, ...], scale: Scale) -> Schema:
+def marking_schema(ids: tuple[str, ...], scale: Scale, *, may_abstain: bool) -> Schema:
     low, high = scale
     allowed = (
         {"enum": [*range(low, high + 1)]}
@@ -36,11 +36,12 @@ def marking_schema(ids: tuple[str, ...], scale: Scale) -> Schema:
         else {"minimum": low, "maximum": high}
     )
     reason = string(_REASON_CHARACTERS)
-    entry = closed_object(reason=reason, score={"type": "integer", **allowed})
+    mark = {"type": "integer", **allowed}
+    entry = closed_object(reason=reason, score=nullable(mark) if may_abstain else mark)
     return Schema("grade", closed_object(criteria=closed_object(**dict.fromkeys(ids, entry)), reason=reason))
 
 
-def read_marking(ids: Sequence[str], scale: Scale, reply: Any) -> Marking:
+def read_marking(ids: Sequence[str], scale: Scale, reply: Any, *, may_abstain: bool) -> Marking:
     if not isinstance(reply, dict) or not isinstance(entries := reply.get("criteria"), dict):
         raise InvalidReply(
             "reply_invalid", "The reply must be an object with the keys `criteria` and `reason`."
@@ -50,6 +51,8 @@ def read_marking(ids: Sequence[str], scale: Scale, reply: Any) -> Marking:
         raise InvalidReply("criterion_unmarked", rule)
     if len(entries) > len(ids):
         raise InvalidReply("reply_invalid", f"`criteria` must have only these keys: {', '.join(ids)}.")
+    if may_abstain and any(entries[name].get("score", 0) is None for name in ids):
+        return Marking((), (), _reason(reply.get("reason"), "reason"))
     return Marking(
         tuple(_mark(entries[name].get("score"), name, scale) for name in ids),
         tuple(_reason(entries[name].get("reason"), f"criteria.{name}.reason") for name in ids),

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from committee.calls.call import Block, Call
 from committee.calls.tagged import Tagged
-from verifier.scoring.evidence.exhibit import Exhibit, Shown
+from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.fitting import Fitted, Fitter, Job
 from verifier.scoring.letters import REWARD, read_scores
 from verifier.scoring.prefill import ask_with_prefill
 from verifier.scoring.results import PairScore, Score
 from verifier.scoring.rubric import Criterion
-from verifier.scoring.sheets import Opening, Sheet, wording
+from verifier.scoring.sheets import Opening, PairSheets, Sheet, wording
 from verifier.scoring.tournament import Pair
 
 TAGS = ("score_A", "score_B")
@@ -53,7 +53,7 @@ class Referee:
         ]
         self._other_text = len(self._scale) + max(block.size for block in self._questions)
         self._form = Tagged(TAGS, fitter.settings.alternatives)
-        self._whole: dict[tuple[int, int, int], tuple[Block, Shown]] = {}
+        self._sheets = PairSheets(material.opening, material.candidates, self._scale)
         self.rewards: dict[Pair, tuple[float, float]] = {}
         self.evidence: list[PairScore] = []
         self.dropped = [0.0] * len(material.candidates)
@@ -78,7 +78,7 @@ class Referee:
     async def _on_one_prefix(self, group: Sequence[_Question]) -> list[tuple[_Question, Fitted[list[Score]]]]:
         jobs = [Job(self._name(one), partial(self._ask, one, len(group) > 1)) for one in group]
         room = self._fitter.room(group[0].seat, self._material.opening, self._other_text)
-        sheet_for = partial(self._sheet, group[0].slots)
+        sheet_for = partial(self._sheets.sheet, group[0].slots)
         found = await self._fitter.on_one_sheet(jobs, sheet_for, room, always_warm=self._always_warm)
         return list(zip(group, found, strict=True))
 
@@ -96,26 +96,6 @@ class Referee:
         if fitter.settings.prefill and not sheet.imitations:
             return await ask_with_prefill(fitter.run, name, call)
         return await fitter.run.ask(name, call)
-
-    def _sheet(self, slots: Pair, room: float) -> Sheet:
-        """Each gets half of the room, and whatever the other leaves of its half."""
-        opening, other = self._material.opening, self._material.candidates[slots[1]]
-        first = self._slot(0, slots[0], max(room / 2, room - other.size), len(opening.images))
-        _, shown = first
-        return opening.sheet(
-            first, self._slot(1, slots[1], room - shown.size, len(opening.images + shown.images))
-        )
-
-    def _slot(self, slot: int, index: int, room: float, images_before: int) -> tuple[Block, Shown]:
-        """A candidate that fits whole is rendered, hashed and stored once for all of its pairs."""
-        candidate, key = self._material.candidates[index], (slot, index, images_before)
-        if candidate.size <= room and key in self._whole:
-            return self._whole[key]
-        shown = candidate.shown(f"candidate {'AB'[slot]}", room, images_before + 1)
-        made = Block(f"{shown.text}\n\n{self._scale}" if slot else shown.text), shown
-        if candidate.size <= room:
-            self._whole[key] = made
-        return made
 
     def _tally(self, questions: Sequence[_Question], answers: dict[_Question, Fitted[list[Score]]]) -> None:
         weighted = defaultdict[Pair, list[tuple[float, float, float]]](list)

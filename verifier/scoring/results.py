@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from committee.calls.call import Record
+from committee.calls.poll import Polled
 
 Mode = Literal["logprobs", "discrete"]
 Source = Literal["logprobs", "prefill", "text"]
@@ -21,11 +22,14 @@ class CriterionMark(Record):
     reason: str
 
 
-class Mark(Record):
-    """`score` is on the scale, and `normalized` from 0 to 1. `passed` is None without a pass mark."""
+class Mark(Polled):
+    """`score` is on the scale, and `normalized` from 0 to 1. `passed` is None without a pass mark.
 
-    score: float
-    normalized: float
+    From a panel, `passed` is None also where it is undecided, and both scores where every judge abstained.
+    """
+
+    score: float | None
+    normalized: float | None
     passed: bool | None
     reason: str
     criteria: tuple[CriterionMark, ...]
@@ -53,14 +57,17 @@ class PairScore(Record):
     scores: tuple[Score, Score]
 
 
-class _Pick(Record):
-    """On an exact tie `index` is None, and `tied` names the candidates that share first place."""
+class _Pick(Polled):
+    """On an exact tie `index` is None, and `tied` names the candidates that share first place.
+
+    From a panel, `index` is None also where it is not sure, and `scores` are shares of the votes or the odds.
+    """
 
     index: int | None
     tied: tuple[int, ...]
     scores: tuple[float, ...]
     criteria: tuple[str, ...]
-    mode: Mode
+    mode: Mode | Literal["votes"]
     dropped: tuple[float, ...]  # for each candidate, the largest share that clipping left out
     evidence: tuple[PairScore, ...] = Field(repr=False)
 

@@ -36,6 +36,21 @@ class Rubric(Record):
     criteria: tuple[Criterion, ...]
     note: str | None = None
 
+    @property
+    def span(self) -> values.Scale | None:
+        """From the lowest to the highest mark that any level describes."""
+        marks = {mark for criterion in self.criteria for mark, _ in criterion.levels}
+        return values.scale([min(marks), max(marks)]) if len(marks) > 1 else None
+
+    def as_written(self) -> dict[str, Any]:
+        """In the form that `rubric_of` reads."""
+        listed = [
+            one.model_dump(exclude_defaults=True)
+            | ({"levels": {str(n): it for n, it in one.levels}} if one.levels else {})
+            for one in self.criteria
+        ]
+        return {"criteria": listed} | ({"ground_truth_note": self.note} if self.note else {})
+
     def preview(self) -> str:
         listed = (f"{one.as_markdown()}\nWeight: {one.weight:g}" for one in self.criteria)
         return "\n\n".join([f"Ground truth: {self.note or '(no note)'}", *listed])

@@ -1,5 +1,6 @@
 """The start of a scoring prompt, which all questions about the same evidence share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,3 +55,31 @@ class Opening:
     def sheet_of_one(self, exhibit: Exhibit, title: str, room: float) -> Sheet:
         shown = exhibit.shown(title, room, len(self.images) + 1)
         return self.sheet((Block(shown.text), shown))
+
+
+class PairSheets:
+    """Sheets with two of a row's candidates. `closing` follows the second."""
+
+    def __init__(self, opening: Opening, candidates: Sequence[Exhibit], closing: str = "") -> None:
+        self._opening, self._candidates, self._closing = opening, candidates, closing
+        self._whole: dict[tuple[int, int, int], tuple[Block, Shown]] = {}
+
+    def sheet(self, slots: tuple[int, int], room: float) -> Sheet:
+        """Each gets half of the room, and whatever the other leaves of its half."""
+        opening, other = self._opening, self._candidates[slots[1]]
+        first = self._slot(0, slots[0], max(room / 2, room - other.size), len(opening.images))
+        _, shown = first
+        return opening.sheet(
+            first, self._slot(1, slots[1], room - shown.size, len(opening.images + shown.images))
+        )
+
+    def _slot(self, slot: int, index: int, room: float, images_before: int) -> tuple[Block, Shown]:
+        """A candidate that fits whole is rendered, hashed and stored once for all of its pairs."""
+        candidate, key = self._candidates[index], (slot, index, images_before)
+        if candidate.size <= room and key in self._whole:
+            return self._whole[key]
+        shown = candidate.shown(f"candidate {'AB'[slot]}", room, images_before + 1)
+        made = Block(f"{shown.text}\n\n{self._closing}" if slot and self._closing else shown.text), shown
+        if candidate.size <= room:
+            self._whole[key] = made
+        return made

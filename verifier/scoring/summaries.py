@@ -73,14 +73,14 @@ class MarkSummary:
     def add(self, row_id: str, fields: Fields, result: Result, label: float | bool | None) -> None:
         is_mark = isinstance(label, float)
         self._labelled += is_mark
-        if result is None:
+        if result is None or result["score"] is None:
             self._passing.add(row_id, fields, None, None if label is None else bool(label))
             return
         self._rows += 1
         self._score += result["score"]
         self._normalized += result["normalized"]
         self._caveats.add(row_id, result["dropped"])
-        if result["passed"] is not None:
+        if result["pass_at"] is not None:
             self._has_pass_mark = True
             should = label >= result["pass_at"] if isinstance(label, float) else label
             self._passing.add(row_id, fields, {"valid": result["passed"]}, should)
@@ -135,13 +135,17 @@ class PickSummary:
         )
         if result["tied"]:
             self._ties.append(row_id)
-        else:
-            self._decided += 1
+        self._decided += result["index"] is not None
         if label is not None:
-            # A tie earns what a coin would, so that all three rates rest on the same rows.
-            picked = fmean(label[index] for index in result["tied"] or [result["index"]])
+            # A tie earns what a coin would and a panel in doubt its guess, so all rates have the same rows.
+            guess = (
+                [result["index"]]
+                if result["index"] is not None
+                else result["tied"] or result["panel"]["guess"]
+            )
+            picked = fmean(label[index] for index in guess)
             self._rates.add(problem_key(fields["problem"]), fmean(label), picked, max(label))
-            if not result["tied"] and picked < max(label):
+            if result["index"] is not None and picked < max(label):
                 self._missed.append(row_id)
 
     def figures(self) -> dict[str, Any]:

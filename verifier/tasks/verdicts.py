@@ -41,6 +41,9 @@ class VerdictSummary:
         if result is None:
             return
         valid = result.get("valid", True)  # where only scores are asked for, a rejection is an error
+        if valid is None:
+            self._verdicts["undecided"] = self._verdicts.get("undecided", 0) + 1
+            return
         self._verdicts["valid" if valid else "invalid"] += 1
         if second := result.get("escalation"):
             self._add_second_opinion(row_id, second)

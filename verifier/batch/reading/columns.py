@@ -114,7 +114,9 @@ class RowMaker:
         try:
             return self._task.read_fields(fields, self._folder)
         except Broken as broken:
-            name, *inside = map(str, broken.path or ("",))
+            if not broken.path:  # it is the options that are at fault
+                raise InputError(broken.code, broken.advice) from None
+            name, *inside = map(str, broken.path)
             place = ", ".join([where, f"field {layout.get(name, name)!r}", *map(shortened, inside)])
             raise InputError(broken.code, f"{place}: {broken.advice}") from None
 

@@ -23,7 +23,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 _PROBLEMS_SHOWN = 10
-_OF_THE_OPTIONS = ("criteria_missing", "invalid_scale")
+_OF_THE_OPTIONS = ("criteria_missing", "invalid_scale", "panel_mismatch")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,145 @@
+"""A panel, as its file has it."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from committee.calls.call import Record
+from committee.calls.errors import InputError
+from committee.calls.text import one_word, shortened
+
+FORMAT_VERSION = 1
+MOST_JUDGES = 256
+MOST_REPEATS = 64
+
+# A verdict is 1 or 0 and a mark is a number, on whether one item passes.
+# A pick is the index of the better of two, and a rating is a number for one candidate by itself.
+Kind = Literal["verdict", "mark", "pick", "rating"]
+
+_Amount = Annotated[float, Field(ge=0, le=10**6)]
+_Number = Annotated[float, Field(ge=-(10**6), le=10**6)]
+
+
+class FittedOn(Record):
+    model: str
+    prompt: str  # a digest of all that the judge was told, or the name of someone else's prompt
+
+
+class Seat(Record):
+    """`centre` is its usual vote, which tells nothing.
+
+    Of a pick, that is how often it takes the second shown.
+    """
+
+    id: Annotated[str, Field(pattern=r"^[^\s@]{1,200}$")]
+    model: str
+    prompt: Any = None
+    repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = 1
+    centre: _Number = 0
+    usd_per_vote: _Amount | None = None
+    calls_per_vote: _Amount = 1
+    fitted_on: FittedOn | None = None
+
+    def misfit(self, model: str, prompt: str) -> str | None:
+        """Why its weights do not hold for that model and prompt, if they do not."""
+        advice = (
+            "Its weights and probabilities would not hold. Calibrate again, or insist with --force-panel."
+        )
+        if not (fitted := self.fitted_on):
+            return None
+        if fitted.model != model:
+            return (
+                f"The panel's judge {self.id} was fitted on the model {fitted.model}, not {model}. {advice}"
+            )
+        if fitted.prompt in (prompt, prompt.partition("/")[0]):
+            return None
+        what = "profile, criteria, rules, scale, pass mark, temperature or effort"
+        what = (
+            "one that was recorded elsewhere" if fitted.prompt.startswith("recorded:") else f"another {what}"
+        )
+        return f"The panel's judge {self.id} was fitted on another prompt: {what}. {advice}"
+
+
+class Round(Record):
+    """One more vote from the judge `ask`. Then whoever is more than `margin` behind, in log odds, is out."""
+
+    ask: str
+    weights: dict[str, _Amount]
+    bias: _Number = 0
+    margin: _Amount
+
+
+class Confidence(Record):
+    """The log odds that a decision is right, as a line in the log odds that the weights gave it."""
+
+    intercept: _Number = 0
+    slope: _Amount = 1
+
+
+class Panel(Record):
+    """Without `rounds` it is a plain vote. Below the probability `decide_at`, an item is undecided."""
+
+    version: Literal[1]
+    votes: Kind
+    scale: tuple[int, int] | None = None
+    pass_at: _Number | None = None
+    judges: Annotated[tuple[Seat, ...], Field(min_length=1, max_length=MOST_JUDGES)]
+    rounds: Annotated[tuple[Round, ...], Field(max_length=256)] = ()
+    confidence: Confidence = Confidence()
+    decide_at: Annotated[float, Field(ge=0, le=1)] = 0
+    measured: dict[str, Any] = Field(default_factory=dict)  # for the reader alone
+
+    @property
+    def seats(self) -> dict[str, Seat]:
+        return {seat.id: seat for seat in self.judges}
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        seats, asked = self.seats, Counter[str]()
+        if len(seats) < len(self.judges):
+            raise ValueError("two judges have the same id. Give each its own")
+        if self.scale and self.scale[0] >= self.scale[1]:
+            raise ValueError("scale must have its lower end first")
+        for number, one in enumerate(self.rounds):
+            asked[one.ask] += 1
+            if one.ask not in seats:
+                raise ValueError(
+                    f"rounds.{number} asks {shortened(one.ask, 60)!r}, who is not among the judges"
+                )
+            if asked[one.ask] > seats[one.ask].repeats:
+                raise ValueError(
+                    f"rounds.{number} asks {one.ask!r} more often than its `repeats`. Raise that"
+                )
+            if unheard := one.weights.keys() - asked.keys():
+                raise ValueError(
+                    f"rounds.{number} weighs {shortened(min(unheard), 60)!r}, who has not been asked"
+                )
+        return self
+
+
+def panel_of(written: object, where: object) -> Panel:
+    """A judge's id is its model's name, unless it has one."""
+    if isinstance(written, dict):
+        if isinstance(version := written.get("version"), int) and version > FORMAT_VERSION:
+            message = (
+                f"{where} has version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade it."
+            )
+            raise InputError("panel_too_new", message)
+        if isinstance(judges := written.get("judges"), list):
+            written = written | {"judges": [_with_id(judge) for judge in judges]}
+    try:
+        return Panel.model_validate(written)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        field = f", field {shortened('.'.join(map(str, error['loc'])))}" if error["loc"] else ""
+        problem = error["msg"].removeprefix("Value error, ")
+        raise InputError(
+            "invalid_panel", f"{where}{field}: {problem}. Mend it, or calibrate again."
+        ) from None
+
+
+def _with_id(judge: object) -> object:
+    if isinstance(judge, dict) and isinstance(judge.get("model"), str):
+        return {"id": one_word(judge["model"]), **judge}
+    return judge

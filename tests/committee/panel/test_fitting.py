@@ -1,0 +1,159 @@
+"""Fitting, on made-up judges whose truth is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from committee.calls.errors import InputError
+from committee.panel.fitting.abstaining import Caution, fit_caution
+from committee.panel.fitting.calibration import calibrate, panel_for
+from committee.panel.fitting.playing import Game
+from committee.panel.fitting.stopping import Limits, plans_for
+from committee.panel.fitting.table import Table
+from committee.panel.panel import Confidence
+from committee.panel.recording import replay, replay_item
+from tests.support.votes import rates, recording, right_with
+
+VOTERS = {"a": right_with(0.85, 0.2), "b": right_with(0.75, 0.2), "c": right_with(0.7)}
+RATERS = {"a": rates(2, 0.3), "b": rates(3, 0.3), "c": rates(2.5, 0.3)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "judges"), [("verdict", VOTERS), ("pick", VOTERS), ("mark", RATERS), ("rating", RATERS)]
+)
+async def test_the_arrays_play_just_as_the_rule_does(kind, judges):
+    votes = recording(kind, judges, 80, repeats=2, sizes=(2, 3, 5))
+    table = Table.of(votes)
+
+    for plan in plans_for(table, by_price=False)[::9]:
+        played = Game(table, plan.order).play(plan.margins)
+        panel = panel_for(votes, plan, Caution(Confidence(), 0))
+        for row, item in enumerate(votes.items):
+            sitting = await replay_item(panel, "", item)
+            assert sitting.decision.leaders == tuple(np.flatnonzero(played.guess[row]))
+            assert len(sitting.votes) == played.ballots[row].sum()
+            assert sitting.decision.decided == np.isfinite(played.log_odds[row])
+            if sitting.decision.decided:
+                assert sitting.decision.probability == pytest.approx(expit(played.log_odds[row]))
+
+
+async def test_judges_that_err_together_do_not_outvote_a_better_one():
+    judges = {f"a{copy}": right_with(0.7) for copy in range(5)} | {"b": right_with(0.9), "c": right_with(0.3)}
+
+    found = calibrate(recording("verdict", judges, 400), Limits(), None)
+
+    assert found.everyone.accuracy.high < 0.8
+    assert (found.panel.rounds[0].ask, "c" in found.panel.seats) == ("b", False)
+    assert (await replay(found.panel, recording("verdict", judges, 1000, seed=1)))["accuracy"] > 0.87
+
+
+async def test_a_judge_that_favours_the_first_shown_is_believed_when_it_picks_the_second():
+    def leaning(draw, ballot, right):
+        return ballot.repeat % 2 if draw.random() < 0.6 else right
+
+    found = calibrate(recording("pick", {"a": leaning}, 400, repeats=2), Limits(), None)
+
+    assert found.judges[0].picks_first == pytest.approx(0.8, abs=0.03)
+    for item in recording("pick", {"a": leaning}, 40, repeats=2, seed=1).items:
+        sitting = await replay_item(found.panel, "", item)
+        first, *_ = sitting.votes.values()
+        assert sitting.decision.probability == pytest.approx(1 if first else 0.625, abs=0.08)
+
+
+def test_picking_the_luckiest_of_many_coins_does_not_show_as_skill():
+    coins = {chr(0x100 + number): right_with(0.5) for number in range(40)}
+
+    found = calibrate(recording("verdict", coins, 100), Limits(), None)
+
+    assert max(worth.accuracy.value for worth in found.judges) > 0.58
+    assert found.point.accuracy.low < 0.5
+
+
+async def test_limits_and_probabilities_hold_on_fresh_items():
+    judges = {"a": rates(2), "b": rates(2.5), "c": rates(3)}
+    panel = calibrate(recording("rating", judges, 500, repeats=2), Limits(calls=7), 0.1).panel
+    fresh = recording("rating", judges, 2000, repeats=2, seed=1)
+
+    figures = await replay(panel, fresh)
+
+    assert 5 < figures["calls_per_item"] <= 7
+    assert (figures["error_when_decided"] <= 0.1, 0.5 < figures["coverage"] < 1) == (True, True)
+    decisions = [((await replay_item(panel, "", item)).decision, item) for item in fresh.items]
+    said = sorted((one.probability, item.credit(one.leaders)) for one, item in decisions if one.probability)
+    for third in np.array_split(np.array(said), 3):
+        assert third[:, 0].mean() == pytest.approx(third[:, 1].mean(), abs=0.06)
+
+
+def test_the_error_limit_fails_in_no_more_than_a_tenth_of_samples():
+    draw = np.random.default_rng(0)
+    everyone = np.linspace(0, 5, 2001)
+
+    def true_error():
+        log_odds = draw.uniform(0, 5, 600)
+        caution = fit_caution(log_odds, (draw.random(600) < expit(log_odds)).astype(float), 0.06)
+        decided = caution.decides(everyone)
+        return decided @ expit(-everyone) / max(1, decided.sum())
+
+    errors = np.array([true_error() for _ in range(400)])
+
+    assert (errors > 0.06).mean() <= 0.12  # a tenth, and the luck of 400 samples
+    assert np.median(errors) > 0.04  # and not by deciding little
+
+
+def priced(votes, **prices):
+    return replace(
+        votes,
+        judges=tuple(seat.model_copy(update={"usd_per_vote": prices[seat.id]}) for seat in votes.judges),
+    )
+
+
+def test_under_a_cost_limit_a_cheap_judge_goes_first():
+    votes = priced(recording("rating", {"dear": rates(1), "cheap": rates(1.6)}, 300), dear=0.1, cheap=0.001)
+
+    assert calibrate(votes, Limits(), None).panel.rounds[0].ask == "dear"
+    found = calibrate(votes, Limits(usd=0.1), None)
+    assert [one.ask for one in found.panel.rounds] == ["cheap", "dear"]
+    assert found.point.usd.value <= 0.1
+
+
+RATED = priced(recording("rating", {"a": rates(2), "b": rates(3)}, 100), a=0.01, b=0.02)
+JUDGED = recording("verdict", {"a": right_with(0.9)}, 100)
+
+
+@pytest.mark.parametrize(
+    ("votes", "limits", "max_error", "said"),
+    [
+        (replace(RATED, items=RATED.items[:29]), Limits(), None, "too_few_labels.*29 labelled items"),
+        (
+            replace(JUDGED, items=[one for one in JUDGED.items if one.right == (1,)]),
+            Limits(),
+            None,
+            "one_class_only",
+        ),
+        (RATED, Limits(calls=3), None, "--max-calls-per-item 3. The lowest limit that one keeps is 4\\."),
+        (RATED, Limits(usd=0.01), None, "--max-cost-per-item 0.01. The lowest limit that one keeps is 0.040"),
+        (JUDGED, Limits(usd=1), None, "price_unknown.*--price a=IN,OUT"),
+        (recording("verdict", {"a": lambda *_: 1}, 100), Limits(), None, "no_useful_judge"),
+        (
+            replace(RATED, items=[replace(RATED.items[0], votes={}), *RATED.items]),
+            Limits(),
+            None,
+            "vote_missing",
+        ),
+    ],
+    ids=range(7),
+)
+def test_what_cannot_be_fitted_is_said(votes, limits, max_error, said):
+    with pytest.raises(InputError, match=said):
+        calibrate(votes, limits, max_error)
+
+
+def test_an_error_limit_that_cannot_be_met_names_one_that_can():
+    with pytest.raises(InputError, match="limit_unreachable") as refusal:
+        calibrate(RATED, Limits(), 0.001)
+
+    least = float(refusal.value.message.partition("can is ")[2].split()[0].rstrip("."))
+
+    assert calibrate(RATED, Limits(), least).panel.decide_at > 0.5

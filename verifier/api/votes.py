@@ -1,0 +1,63 @@
+"""Reading recorded votes from either kind of source, and writing what is fitted on them."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from committee.calls.errors import InputError
+from committee.calls.money import Price
+from committee.journal.reader import FILE_NAME
+from committee.panel.recording import FEWEST_ITEMS, Recording
+from committee.providers.prices import listed_tariff
+from committee.providers.targets import provider_and_model
+from verifier.api.files import check_distinct, unwritable
+from verifier.api.plan import host_settings
+from verifier.api.tasks import task_of_setup
+from verifier.batch.outputs import RESULTS, SUMMARY, replace_file
+from verifier.batch.reading.vote_files import PriceOf, read_vote_file
+from verifier.batch.recordings import read_run
+
+
+def read_votes(path: Path, price_of: PriceOf = lambda _: None) -> Recording:
+    return read_run(path, task_of_setup, price_of) if path.is_dir() else read_vote_file(path, price_of)
+
+
+def votes_to_fit(path: Path, options: Mapping[str, Any]) -> Recording:
+    """With prices: those of the option `prices`, or else the listed ones."""
+    settings, _ = host_settings(options, {})
+
+    @cache
+    def price_of(model: str) -> Price | None:
+        if price := settings.price_of(model):
+            return price
+        tariff = listed_tariff(None, provider_and_model(model)[1])
+        return tariff.now() if tariff else None
+
+    recording = read_votes(path, price_of)
+    labels = {item.right for item in recording.items}
+    # Our own runs ask in both orders or rate each candidate alone, so there a place cannot pass for skill.
+    if len(labels) == 1 and len(recording.items) >= FEWEST_ITEMS and not path.is_dir():
+        raise InputError(
+            "one_class_only",
+            f"Every label in {path} is {labels.pop()[0]}. With one class only, a good judge cannot be told "
+            "from one that favours that place. Check the labels, or shuffle the candidates with their votes.",
+        )
+    return recording
+
+
+def check_outputs(votes: Path, *outputs: Path | None) -> None:
+    check_distinct(
+        [output for output in outputs if output],
+        [votes, *(votes / name for name in (FILE_NAME, RESULTS, SUMMARY))],
+    )
+    for output in outputs:
+        if output and output.is_dir():
+            raise unwritable(output, OSError(0, "it is a directory"))
+
+
+def write(path: Path, text: str) -> None:
+    try:
+        replace_file(path, [text, "\n"])
+    except OSError as error:
+        raise unwritable(path, error) from None

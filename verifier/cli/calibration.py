@@ -1,0 +1,65 @@
+"""What `calibrate` prints."""
+
+from collections.abc import Sequence
+
+from committee.calls.text import shortened
+from committee.panel.fitting.calibration import Calibration, Point, Worth
+from committee.panel.fitting.figures import Figure
+from committee.panel.fitting.folds import FOLDS
+from committee.panel.recording import Recording
+
+
+def calibration_summary(recording: Recording, found: Calibration) -> str:
+    left_out = f" ({recording.left_out:,} more lack votes or a telling label)" if recording.left_out else ""
+    judges = [("Judge", "Right alone", "Abstains", "Picks first", "USD a vote", "Weight", "Votes an item")]
+    points = [("Frontier", "Accuracy", "Calls an item", "USD an item")]
+    points += [("", *_point(point)) for point in found.frontier]
+    points += [
+        ("Best judge, once", *_point(found.best_judge)),
+        ("Mean of all votes", *_point(found.everyone)),
+    ]
+    accuracy, calls, usd = _point(found.point)
+    panel = [
+        ("Panel", f"{len(found.panel.judges)} of the judges, in up to {len(found.panel.rounds)} rounds"),
+        ("Accuracy", f"{accuracy}, by its best guess on every item"),
+        ("Calls", f"{calls} an item"),
+        ("USD", f"{usd} an item" if usd else "unknown"),
+        ("Decided", f"{_figure(found.coverage, '.1%')}, from a probability of {found.panel.decide_at:.3f}"),
+        ("Wrong", f"{_figure(found.error_when_decided, '.1%') or 'unknown'} of those decided"),
+    ]
+    heading = (
+        f"{len(recording.items):,} items{left_out}. Figures are from "
+        f"{FOLDS}-fold cross-validation of the whole fit, "
+        "with 95% intervals."
+    )
+    return "\n\n".join(
+        [heading, _columns([*judges, *map(_judge, found.judges)]), _columns(points), _columns(panel)]
+    )
+
+
+def _figure(figure: Figure | None, form: str) -> str:
+    return f"{figure.value:{form}} ({figure.low:{form}} to {figure.high:{form}})" if figure else ""
+
+
+def _point(point: Point) -> tuple[str, str, str]:
+    return _figure(point.accuracy, ".1%"), _figure(point.calls, ".1f"), _figure(point.usd, ".3g")
+
+
+def _judge(worth: Worth) -> tuple[str, ...]:
+    price = worth.seat.usd_per_vote
+    return (
+        shortened(worth.seat.id, 48),
+        _figure(worth.accuracy, ".1%"),
+        f"{worth.abstains:.1%}",
+        "" if worth.picks_first is None else f"{worth.picks_first:.0%}",
+        "" if price is None else f"{price:.3g}",
+        f"{worth.share_of_weight:.0%}",
+        f"{worth.votes_per_item:.2f}",
+    )
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> str:
+    """A column that is empty under its heading is left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

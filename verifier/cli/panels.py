@@ -1,0 +1,87 @@
+"""The commands that fit a panel and play one against recorded votes."""
+
+import json
+import math
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from committee.calls.errors import InputError
+from verifier.cli.options import ForcePanel, Prices, given
+from verifier.cli.terminal import say, warn
+
+app = typer.Typer()
+Votes = Annotated[Path, Argument(metavar="VOTES", help="A run made with --all-votes, or a file of votes.")]
+
+
+@app.command()
+def calibrate(
+    votes: Votes,
+    out: Annotated[Path, Option(metavar="FILE", help="The panel to write.")],
+    max_calls_per_item: Annotated[float | None, Option(metavar="N", help="A mean over items.")] = None,
+    max_cost_per_item: Annotated[float | None, Option(metavar="USD", help="A mean over items.")] = None,
+    max_error: Annotated[
+        float | None, Option(metavar="P", help="Among decided items, at a 90% bound.")
+    ] = None,
+    price: Prices = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the frontier, as SVG.")] = None,
+) -> None:
+    """Learn from labelled votes whom to ask, how far to trust them, and when to stop."""
+    if not all(map(find_spec, ("numpy", "scipy"))):
+        raise InputError(
+            "extra_missing", 'calibrate needs its extra. In the checkout, run: pip install ".[calibrate]"'
+        )
+    from committee.panel.fitting.calibration import calibrate as fit
+    from committee.panel.fitting.stopping import Limits
+    from verifier.api import votes as recorded
+    from verifier.cli.calibration import calibration_summary
+    from verifier.cli.frontier import frontier_svg
+
+    for flag, limit in (
+        ("--max-calls-per-item", max_calls_per_item),
+        ("--max-cost-per-item", max_cost_per_item),
+    ):
+        if limit is not None and not limit >= 0:
+            raise InputError("invalid_option", f"{flag} is {limit:g}. Give a number from 0 up.")
+    if max_error is not None and not 0 < max_error < 1:
+        raise InputError("invalid_option", f"--max-error is {max_error:g}. Give a share such as 0.05 for 5%.")
+    recorded.check_outputs(votes, out, plot)
+    recording = recorded.votes_to_fit(votes, given(price=price))
+    limits = Limits(*(math.inf if one is None else one for one in (max_calls_per_item, max_cost_per_item)))
+    found = fit(recording, limits, max_error)
+    by_price = max_cost_per_item is not None
+    say(calibration_summary(recording, found))
+    recorded.write(
+        out, json.dumps(found.panel.model_dump(mode="json", exclude_none=True), indent=2, ensure_ascii=False)
+    )
+    if plot:
+        recorded.write(plot, frontier_svg(found, by_price=by_price))
+    say(f"\nThe panel is in {out}.")
+
+
+@app.command()
+def replay(
+    votes: Votes,
+    panel: Annotated[Path, Option(metavar="FILE", help="The panel to play.")],
+    force_panel: ForcePanel = None,
+) -> None:
+    """Play a panel against recorded votes, with no model, and print its figures as JSON."""
+    import anyio
+
+    from committee.panel import recording as replaying
+    from verifier.api.panels import read_panel
+    from verifier.api.votes import read_votes
+
+    played, recording = read_panel(panel), read_votes(votes)
+    if not force_panel:
+        replaying.check_fitted(played, recording)
+    figures = anyio.run(replaying.replay, played, recording)
+    if recording.left_out:
+        warn(
+            f"{recording.left_out:,} items are left out: they have "
+            "no votes, or no label that picks an option."
+        )
+    say(json.dumps(figures))

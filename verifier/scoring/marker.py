@@ -1,0 +1,50 @@
+"""Asking for marks on one answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from committee.calls.call import Block, Call, Judge, Run
+from committee.calls.model import Model
+from verifier.scoring.evidence.exhibit import Exhibit
+from verifier.scoring.fitting import Fitted, Fitter
+from verifier.scoring.marking import Marking, marking_schema, read_marking
+from verifier.scoring.rubric import Criterion
+from verifier.scoring.settings import Settings
+from verifier.scoring.sheets import Opening, Sheet, wording
+from verifier.tasks.values import Scale
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    settings: Settings
+    opening: Opening
+    criteria: Sequence[Criterion]
+    scale: Scale
+    may_abstain: bool = False
+
+    async def mark(
+        self, run: Run, models: Mapping[str, Model], answer: Exhibit, repeats: int
+    ) -> list[Fitted[Marking]]:
+        ids = tuple(criterion.id for criterion in self.criteria)
+        schema = marking_schema(ids, self.scale, may_abstain=self.may_abstain)
+        read = partial(read_marking, ids, self.scale, may_abstain=self.may_abstain)
+        question, fitter = self._question(), Fitter(run, self.settings)
+
+        async def ask(judge: Judge, repeat: int, name: str, sheet: Sheet) -> Marking | None:
+            prompt = sheet.prompt(question, shared=repeats > 1)
+            return await run.ask(
+                name, Call(judge, prompt, schema, read, repeat, if_refused=fitter.if_too_long)
+            )
+
+        await fitter.measure_windows(models, schema)
+        sheet_for = partial(self.opening.sheet_of_one, answer, "answer")
+        room_of = partial(fitter.room, opening=self.opening, other_text=question.size + schema.size)
+        return await fitter.repeated("mark", repeats, ask, sheet_for, room_of)
+
+    def _question(self) -> Block:
+        """Weights and the pass mark are not shown, so that changing them asks nothing again."""
+        listed = "\n\n".join(criterion.as_markdown() for criterion in self.criteria)
+        ids = ", ".join(criterion.id for criterion in self.criteria)
+        text = wording("grade", criteria=listed, ids=ids, low=str(self.scale[0]), high=str(self.scale[1]))
+        return Block(f"{text}\n\n{wording('abstain')}" if self.may_abstain else text)
