@@ -52,7 +52,7 @@ class Seat(Record):
             return (
                 f"The panel's judge {self.id} was fitted on the model {fitted.model}, not {model}. {advice}"
             )
-        if fitted.prompt in (prompt, prompt.partition("/")[0]):
+        if fitted.prompt == prompt or (fitted.prompt.endswith("/") and prompt.startswith(fitted.prompt)):
             return None
         what = "profile, criteria, rules, scale, pass mark, temperature or effort"
         what = (

@@ -66,6 +66,9 @@ async def replay(panel: Panel, recording: Recording) -> dict[str, float | None]:
     if absent := panel.seats.keys() - {seat.id for seat in recording.judges}:
         message = f"{recording.source} has no votes of {shortened(min(absent))}, who is on the panel."
         raise InputError("panel_mismatch", f"{message} Replay it on votes of the same judges.")
+    if not panel.rounds and panel.pass_at not in (None, recording.pass_at):
+        message = f"The panel's pass mark is not the one that {recording.source} was labelled by."
+        raise InputError("panel_mismatch", f"{message} Run that batch again with the same --pass-at.")
     panel = panel.model_copy(update={"pass_at": recording.pass_at})
     seats = panel.seats
     credits, calls, wrong_when_decided = [], [], []

@@ -32,15 +32,15 @@ def next_step(panel: Panel, options: int, votes: Votes) -> list[Ballot] | Decisi
         if len(standing) == 1:
             break
     leaders = leaders_of(scores) if scores else tuple(standing)
-    shares = tuple(own / sum(odds) for own in odds)
+    unrated = {*standing} - scores.keys() if scores else set()
+    rated = [0.0 if option in unrated else own for option, own in enumerate(odds)]
+    shares = tuple(own / sum(rated) for own in rated)
     if len(leaders) > 1:
         return Decision(leaders, False, shares)
     against = sum(own for option, own in enumerate(odds) if option != leaders[0])
     log_odds = -math.log(max(against, math.exp(-SUREST_LOG_ODDS)))
     probability = (1 + math.tanh((panel.confidence.intercept + panel.confidence.slope * log_odds) / 2)) / 2
-    return Decision(
-        leaders, probability >= panel.decide_at and {*standing} <= scores.keys(), shares, probability
-    )
+    return Decision(leaders, probability >= panel.decide_at and not unrated, shares, probability)
 
 
 def _scores(

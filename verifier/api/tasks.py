@@ -158,15 +158,12 @@ class Tasks:
         further: Task[Any] | None = None
         voters: dict[str, Any]
         if name == "review":
-            profiles = [
-                str(judges.profile or self._beside_panel(seat) or _VOTING_PROFILE) for seat in panel.judges
-            ]
-            seats = [
-                seat.model_copy(update={"prompt": own})
-                for seat, own in zip(panel.judges, profiles, strict=True)
-            ]
-            panel = with_seats(panel, seats)
-            voters = {seat.id: self._review(kind, [seat.model], seat.prompt) for seat in seats}
+            panel = with_seats(panel, [self._with_profile(seat) for seat in panel.judges])
+            voters = {seat.id: self._review(kind, [seat.model], seat.prompt) for seat in panel.judges}
+            for seat in panel.judges:
+                if all(judge.model != seat.model for judge in voters[seat.id].judges):
+                    message = f"{seat.prompt} names each member's model, so {seat.model} would never vote."
+                    raise InputError("invalid_option", f"{message} Take the models out of the profile.")
             if stronger or judges.escalate_profile:
                 models = stronger or [panel.judges[0].model]
                 further = self._review(ReviewTask, models, judges.escalate_profile or DEFAULT_PROFILE)
@@ -182,6 +179,13 @@ class Tasks:
                 further = self._scores(SCORING[name], stronger, options, **usual[panel.judges[0].id])
         return PanelTask(
             Polling(panel=panel, all_votes=judges.all_votes, forced=judges.force_panel), voters, further
+        )
+
+    def _with_profile(self, seat: Seat) -> Seat:
+        """A file's path is made whole, since a panel that is fitted on these votes may lie anywhere."""
+        profile = str(self._judges.profile or self._beside_panel(seat) or _VOTING_PROFILE)
+        return seat.model_copy(
+            update={"prompt": str(Path(profile).resolve()) if is_file(Path(profile)) else profile}
         )
 
     def _beside_panel(self, seat: Seat) -> Any:

@@ -1,5 +1,7 @@
 """Reading recorded votes from either kind of source, and writing what is fitted on them."""
 
+import json
+import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any
 from committee.calls.errors import InputError
 from committee.calls.money import Price
 from committee.journal.reader import FILE_NAME
+from committee.panel.panel import Panel
 from committee.panel.recording import FEWEST_ITEMS, Recording
 from committee.providers.prices import listed_tariff
 from committee.providers.targets import provider_and_model
@@ -54,6 +57,15 @@ def check_outputs(votes: Path, *outputs: Path | None) -> None:
     for output in outputs:
         if output and output.is_dir():
             raise unwritable(output, OSError(0, "it is a directory"))
+
+
+def write_panel(path: Path, panel: Panel) -> None:
+    """A profile's path is written from the panel's folder, so that the two can move together."""
+    written = panel.model_dump(mode="json", exclude_none=True)
+    for judge in written["judges"]:
+        if panel.votes == "verdict" and Path(judge["prompt"]).is_absolute():
+            judge["prompt"] = os.path.relpath(judge["prompt"], path.resolve().parent)
+    write(path, json.dumps(written, indent=2, ensure_ascii=False))
 
 
 def write(path: Path, text: str) -> None:

@@ -53,7 +53,8 @@ async def forecast(
         else:
             by_size = sorted(requests, key=lambda name: requests[name].prompt.characters)
             ready = {_kind(name): requests[name] for name in by_size}  # the largest of each kind
-            _add_costs(seen, task.calls(row.fields), models, ready, Counter(map(_kind, run.used)))
+            answered = run.used.keys() & {name for name, _ in history.replies}
+            _add_costs(seen, task.calls(row.fields), models, ready, Counter(map(_kind, answered)))
     return seen
 
 

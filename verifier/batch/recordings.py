@@ -1,5 +1,6 @@
 """The votes of a run directory, as a recording."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -66,11 +67,15 @@ class _Gathering:
         votes, calls, nanos, unpriced = (
             self._sums[seat.id, key] for key in ("votes", "calls", "nanos", "unpriced")
         )
-        # Where rows brought criteria of their own, only the host's part of the prompt is the same in all.
-        fingerprint = told[0].fingerprint if len(told) == 1 else told[0].fingerprint.partition("/")[0]
+        # Where rows brought criteria or notes of their own, only the parts before those are the same in all.
+        parts = zip(*(one.fingerprint.split("/")[:-1] for one in told), strict=True)
+        fingerprint = "".join(
+            f"{part[0]}/" for part in itertools.takewhile(lambda part: len({*part}) == 1, parts)
+        )
+        is_shared = all(one.prompt == told[0].prompt for one in told)
         return seat.model_copy(
             update={
-                "prompt": (told[0].prompt or seat.prompt) if len(told) == 1 else None,
+                "prompt": (told[0].prompt or seat.prompt) if is_shared else None,
                 "calls_per_vote": round(calls / votes, 3) if votes else 1,
                 "usd_per_vote": round(nanos / votes / NANO, 9) if votes and not unpriced else None,
                 "fitted_on": FittedOn(model=seat.model, prompt=fingerprint),

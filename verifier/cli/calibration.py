@@ -27,6 +27,12 @@ def calibration_summary(recording: Recording, found: Calibration) -> str:
         ("Decided", f"{_figure(found.coverage, '.1%')}, from a probability of {found.panel.decide_at:.3f}"),
         ("Wrong", f"{_figure(found.error_when_decided, '.1%') or 'unknown'} of those decided"),
     ]
+    if found.point.accuracy.value < found.best_judge.accuracy.value:
+        panel.append(
+            ("Note", "The best judge alone did better. Use it, or loosen the limits, or add labels.")
+        )
+    if recording.left_out:
+        panel.append(("Note", "Where a run's rows failed, the same batch again fetches their votes."))
     heading = (
         f"{len(recording.items):,} items{left_out}. Figures are from "
         f"{FOLDS}-fold cross-validation of the whole fit, "

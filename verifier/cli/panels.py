@@ -54,9 +54,7 @@ def calibrate(
     found = fit(recording, limits, max_error)
     by_price = max_cost_per_item is not None
     say(calibration_summary(recording, found))
-    recorded.write(
-        out, json.dumps(found.panel.model_dump(mode="json", exclude_none=True), indent=2, ensure_ascii=False)
-    )
+    recorded.write_panel(out, found.panel)
     if plot:
         recorded.write(plot, frontier_svg(found, by_price=by_price))
     say(f"\nThe panel is in {out}.")

@@ -1,5 +1,6 @@
 """A mark, a pick or a rating as one vote of a panel. Each is one call, and needs no logprobs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
@@ -12,7 +13,6 @@ from committee.calls.model import Model
 from committee.calls.nodes import closed_object, nullable, one_of, string
 from committee.panel.ballots import Ballot
 from committee.panel.protocol import Sitting
-from verifier.scoring import tournament
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import Work
 from verifier.scoring.fitting import Fitter
@@ -40,8 +40,8 @@ def _told(
     task: ScoringTask[Any], fields: Fields, scale: Scale | None = None, pass_at: float | None = None
 ) -> Told:
     rubric = task.rubric(fields).as_written()
-    own = [rubric, fields.get("ground_truth_note"), scale, pass_at]
-    return Told(fingerprint(list(task.judges), task.settings.rules, own), rubric, scale, pass_at)
+    settings, note = [task.settings.rules, scale, pass_at], fields.get("ground_truth_note")
+    return Told(fingerprint(list(task.judges), settings, rubric, note), rubric, scale, pass_at)
 
 
 async def _marked(marker: Marker, run: Run, models: Mapping[str, Model], work: Work, problem: str) -> Cast:
@@ -183,7 +183,14 @@ class RatingSelect(_Rating, SelectTask, Voter[Selection]):
     votes = "rating"
 
     def result(self, fields: Fields, sitting: Sitting, details: Mapping[Ballot, _Marked]) -> Selection:
-        ranking = tuple(tournament.ranking(sitting.decision.shares))
+        def standing(index: int) -> tuple[float, float]:
+            """Most have no vote at all, and are told apart by their ratings."""
+            given = [
+                vote for one, vote in sitting.votes.items() if one.candidate == index and vote is not None
+            ]
+            return -round(sitting.decision.shares[index], 12), -fmean(given) if given else math.inf
+
+        ranking = tuple(sorted(range(self.options(fields)), key=standing))
         return Selection(
             **self._found_by(fields, sitting, details), ranking=ranking, n_comparisons=0, pivots=()
         )

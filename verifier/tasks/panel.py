@@ -36,10 +36,10 @@ class Told(NamedTuple):
     pass_at: float | None = None
 
 
-def fingerprint(judges: list[Judge], of_the_host: object, of_the_row: object = None) -> str:
-    """In two parts, so that a panel that was fitted on rows with criteria of their own can keep the first."""
+def fingerprint(judges: list[Judge], settings: object, *of_the_row: object) -> str:
+    """In parts, so that a panel can keep the first few where its labelled rows differed in a later one."""
     sampling = [[judge.temperature, judge.reasoning_effort] for judge in judges]
-    return f"{digest([sampling, of_the_host])[:12]}/{digest(of_the_row)[:12]}"
+    return "".join(f"{digest(part)[:12]}/" for part in ([sampling, settings], *of_the_row))
 
 
 class Voter(Task[R], Protocol[R]):

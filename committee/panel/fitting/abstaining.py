@@ -14,18 +14,15 @@ _LEVEL = 0.9
 
 @dataclass(frozen=True, slots=True)
 class Caution:
-    """`decide_at` is None if no threshold keeps the error.
-
-    `least_error` is then the lowest limit that one does.
-    """
+    """Where no threshold is shown to keep the error, `decide_at` is the likeliest and `unmet` its bound."""
 
     confidence: Confidence
-    decide_at: float | None
-    least_error: float = 1.0
+    decide_at: float
+    unmet: float | None = None
 
     def decides(self, log_odds: Floats) -> Floats:
         sure = expit(self.confidence.intercept + self.confidence.slope * log_odds)
-        decided: Floats = (sure >= (np.inf if self.decide_at is None else self.decide_at)).astype(float)
+        decided: Floats = (sure >= self.decide_at).astype(float)
         return decided
 
 
@@ -43,7 +40,7 @@ def fit_caution(log_odds: Floats, credit: Floats, max_error: float | None) -> Ca
     intercept, slope = (round(value, 4) for value in fit_line(log_odds, was_right))
     confidence = Confidence(intercept=intercept, slope=slope)
     if max_error is None or not sole.any():
-        return Caution(confidence, 0.0 if max_error is None else None)
+        return Caution(confidence, 0.0, None if max_error is None else 1.0)
     # Rounded down, so that an item just like one that was counted is decided too.
     sure = np.floor(expit(intercept + slope * log_odds) * 1e6) / 1e6
     thresholds, level, counts = np.unique(-sure, return_inverse=True, return_counts=True)
@@ -53,6 +50,5 @@ def fit_caution(log_odds: Floats, credit: Floats, max_error: float | None) -> Ca
     # from where the probabilities promise the lowest bound, and end at the first that fails.
     start = int(error_bound(np.bincount(level, 1 - sure).cumsum(), decided).argmin())
     passed = int(np.logical_and.accumulate(bounds[start:] <= max_error).sum())
-    return Caution(
-        confidence, float(-thresholds[start + passed - 1]) if passed else None, float(bounds[start])
-    )
+    decide_at = float(-thresholds[start + max(passed, 1) - 1])
+    return Caution(confidence, decide_at, None if passed else float(bounds[start]))

@@ -82,12 +82,12 @@ def calibrate(recording: Recording, limits: Limits, max_error: float | None) -> 
     folds = Folds(table, [item.problem for item in recording.items], by_price=limits.usd < math.inf)
     estimator, plan = Estimator(folds.problems), _plan_within(folds.plans(), limits)
     outcomes, caution = folds.held_out(limits), folds.caution(limits, max_error)
-    if caution.decide_at is None:
+    if caution.unmet is not None:
         raise InputError(
             "limit_unreachable",
             f"--max-error {max_error:g} cannot be shown to hold on these "
             f"{len(table):,} items. The lowest limit that "
-            f"can is {math.ceil(caution.least_error * 1000) / 1000:g}. "
+            f"can is {math.ceil(caution.unmet * 1000) / 1000:g}. "
             "Use that, allow more calls, or add labels.",
         )
     decided = folds.decided(outcomes, limits, max_error)
@@ -133,7 +133,7 @@ def panel_for(recording: Recording, plan: Plan, caution: Caution) -> Panel:
             for stage, margin in zip(stages, plan.margins, strict=True)
         ),
         confidence=caution.confidence,
-        decide_at=caution.decide_at or 0,
+        decide_at=caution.decide_at,
     )
 
 
@@ -233,7 +233,11 @@ def _worths(table: Table, plan: Plan, accuracies: list[Figure]) -> list[Worth]:
     for judge, (seat, accuracy) in enumerate(zip(table.judges, accuracies, strict=True)):
         votes = table.votes[judge][table.present] if table.kind == "rating" else table.votes[judge]
         asked = sum(count for stage, count in zip(stages, ballots, strict=True) if stage.asked == judge)
-        picks_first = 1 - float(plan.order.centres[judge]) if table.kind == "pick" else None
+        picks_first = (
+            1 - float(plan.order.centres[judge])
+            if table.kind == "pick" and np.isfinite(votes).any()
+            else None
+        )
         share = weights.get(judge, 0) / sum(weights.values())
         worths.append(Worth(seat, accuracy, float(np.isnan(votes).mean()), picks_first, share, float(asked)))
     return sorted(worths, key=lambda worth: (-worth.votes_per_item, -worth.accuracy.value))

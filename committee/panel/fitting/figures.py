@@ -45,6 +45,7 @@ class Estimator:
             return None
         share, variance = min(plain.value, 1), ((plain.high - plain.value) / _Z) ** 2
         count = len(values) if weights is None else float(weights.sum())
+        count = min(count, len(np.unique(self._problems)))
         size = share * (1 - share) / variance if variance > 1e-12 and 0 < share < 1 else count
         middle = (share + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
         half = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)

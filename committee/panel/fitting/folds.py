@@ -38,14 +38,12 @@ class Folds:
 
     def plans(self, without: Collection[int] = ()) -> list[Plan]:
         if (key := frozenset(without)) not in self._plans:
-            self._plans[key] = plans_for(
-                self.table.part(~np.isin(self.fold, [*key])), by_price=self._by_price
-            )
+            # A fold that finds nothing still counts, by how its least bad judge does.
+            part = self.table.part(~np.isin(self.fold, [*key]))
+            self._plans[key] = plans_for(part, by_price=self._by_price, anyway=bool(key))
         if not self._plans[key]:
             advice = "Check the labels, or record other judges or more items."
-            raise InputError(
-                "no_useful_judge", f"No judge's votes follow the labels better than chance. {advice}"
-            )
+            raise InputError("no_useful_judge", f"No judge's votes are seen to follow the labels. {advice}")
         return self._plans[key]
 
     def held_out(self, limits: Limits, without: Collection[int] = ()) -> Outcomes:
@@ -61,7 +59,10 @@ class Folds:
         return fit_caution(outcomes.log_odds[0], outcomes.credit[0], max_error)
 
     def decided(self, outcomes: Outcomes, limits: Limits, max_error: float | None) -> Floats:
-        """Each fold's threshold comes from a cross-validation of the other folds alone."""
+        """Each fold's threshold comes from a cross-validation of the other folds alone.
+
+        One that has too few items to show the limit still decides, as the panel that is written does.
+        """
         decided = np.zeros_like(outcomes.credit)
         for fold in range(FOLDS):
             own = self.fold == fold

@@ -31,14 +31,12 @@ class Order:
     stages: tuple[Stage, ...]
 
 
-def fit_order(table: Table, copies: int, costs: Floats) -> Order:
+def fit_order(table: Table, copies: int, costs: Floats, *, anyway: bool) -> Order:
     """`table` holds each item `copies` times. A judge's gain is divided by its entry in `costs`."""
     given = [own[np.isfinite(own)] for own in table.votes]
     centres = np.array([own.mean() if own.size else 0 for own in given]).round(_PLACES)
-    spread = float(
-        np.concatenate([own - centre for own, centre in zip(given, centres, strict=True)] + [[1.0]]).std()
-    )
-    evidence = cache(lambda judge, count: table.evidence(judge, count, centres[judge]) / spread)
+    spreads = [float(own.std()) or 1.0 if own.size else 1.0 for own in given]
+    evidence = cache(lambda judge, count: table.evidence(judge, count, centres[judge]) / spreads[judge])
     has_bias = table.kind in ("verdict", "mark")
 
     def fitted(counts: Mapping[int, int], before: Floats) -> tuple[Floats, float]:
@@ -64,12 +62,13 @@ def fit_order(table: Table, copies: int, costs: Floats) -> Order:
             if counts.get(judge, 0) < seat.repeats
         }
         useful = [judge for judge, (_, new) in tried.items() if (loss - new) / copies > _LEAST_GAIN]
+        useful = useful or ([*tried] if anyway and not stages else [])
         if not useful:
             break
         best = useful[int(np.argmax([(loss - tried[judge][1]) / costs[judge] for judge in useful]))]
         counts, (weights, loss) = counts | {best: counts.get(best, 0) + 1}, tried[best]
         by_judge = {
-            judge: float(f"{own / spread:.{_PLACES}g}")
+            judge: float(f"{own / spreads[judge]:.{_PLACES}g}")
             for judge, own in zip(counts, weights[1:], strict=True)
         }
         stages.append(Stage(best, counts, by_judge, round(float(weights[0]), _PLACES)))

@@ -44,13 +44,16 @@ def spent(table: Table, order: Order, played: Played) -> tuple[Floats, Floats]:
     return played.ballots @ np.array([seat.calls_per_vote for seat in seats]), played.ballots @ prices
 
 
-def plans_for(items: Table, *, by_price: bool) -> list[Plan]:
-    """Empty if no judge's votes tell anything."""
+def plans_for(items: Table, *, by_price: bool, anyway: bool = False) -> list[Plan]:
+    """Empty if no judge's votes tell anything, unless one is wanted `anyway`."""
     table = items.rotated(max(1, min(4, round(_ENOUGH_ROWS / len(items)))))
     copies = len(table) // len(items)
     costs = np.array([(seat.usd_per_vote or 0) if by_price else seat.calls_per_vote for seat in items.judges])
     costs = np.maximum(costs, max(costs.max(), 1e-12) / 1000)
-    orders = [fit_order(table, copies, costs**power) for power in (_THRIFT if np.ptp(costs) else _THRIFT[:1])]
+    orders = [
+        fit_order(table, copies, costs**power, anyway=anyway)
+        for power in (_THRIFT if np.ptp(costs) else _THRIFT[:1])
+    ]
     if not orders[0].stages:
         return []
     games = [Game(table, order) for order in orders]

@@ -157,3 +157,25 @@ def test_an_error_limit_that_cannot_be_met_names_one_that_can():
     least = float(refusal.value.message.partition("can is ")[2].split()[0].rstrip("."))
 
     assert calibrate(RATED, Limits(), least).panel.decide_at > 0.5
+
+
+def test_the_coverage_is_that_of_the_written_panel_though_a_fold_is_too_small_to_show_the_limit():
+    found = calibrate(recording("verdict", {"a": right_with(1)}, 50), Limits(), 0.05)
+
+    assert found.coverage.value > 0.8
+
+
+def test_a_judge_is_not_passed_over_for_the_narrowness_of_its_scale():
+    judges = {
+        "a": lambda *asked: 10 * rates(4)(*asked),
+        "b": lambda _, ballot, right: 0.1 * (ballot.candidate == right),
+    }
+
+    assert calibrate(recording("rating", judges, 100), Limits(), None).point.accuracy.value == 1
+
+
+@pytest.mark.parametrize(("chance", "count", "seed"), [(0.75, 30, 12), (0.7, 40, 17)])
+def test_a_fold_that_finds_nothing_does_not_end_the_fit(chance, count, seed):
+    votes = recording("verdict", {"a": right_with(chance)}, count, seed=seed)
+
+    assert calibrate(votes, Limits(), None).panel.rounds[0].ask == "a"

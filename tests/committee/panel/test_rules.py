@@ -107,7 +107,9 @@ def test_an_abstention_is_not_a_middle_score():
 def test_nothing_is_decided_over_a_candidate_that_nobody_rated():
     sure = RATERS.model_copy(update={"decide_at": 0})
 
-    assert held(sure, {"a": [None, 10], "b": [None, 10]}).winner is None
+    sitting = held(sure, {"a": [None, 10], "b": [None, 10]})
+
+    assert (sitting.winner, sitting.decision.shares) == (None, (0, 1))
 
 
 def test_a_strong_prior_decides_nothing_when_every_judge_abstains():

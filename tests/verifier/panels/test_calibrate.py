@@ -204,6 +204,7 @@ def test_a_file_of_votes_gives_one_panel_however_it_was_saved(cli):
             "line 2, field judges.m/plain: Give every judge",
         ),
         ({"judges": {"m/plain": {"picks": [0, 0]}}}, (), "the item '0' lacks vote 1 of org/m_2/x"),
+        ({"judges": {"m/plain": {"picks": [0]}}}, (), "the item '0' lacks vote 2 of m/plain"),
         ({"judges": []}, (), "field judges: Map 1 to 256 names"),
         ({}, ("--max-error", "5"), "such as 0.05"),
         ({}, ("--max-calls-per-item", "nan"), "from 0 up"),
@@ -224,3 +225,26 @@ def test_a_file_with_one_class_only_is_refused(cli):
         "one_class_only"
         in cli("calibrate", cli.write("votes.jsonl", items(80)[::2]), "--out", "panel.json").err
     )
+
+
+def test_rows_with_notes_of_their_own_still_bind_the_criteria_and_the_pass_mark(cli, fit, use, monkeypatch):
+    rows, options = TASKS["grade"]
+    noted = [row | {"ground_truth_note": f"Note {n}."} for n, row in enumerate(rows)]
+    monkeypatch.setitem(TASKS, "grade", (noted, options))
+    fit("grade")
+
+    assert use(rows[:1], "--task", "grade").rows[0]["result"]["panel"]["calibrated"]
+    for change in (("--pass-at", 9), ("--scale", "0..100"), ("--criteria", "proof")):
+        assert "panel_mismatch" in use(rows[:1], "--task", "grade", *change).err
+
+
+def test_a_profile_file_is_found_from_the_panels_folder(cli, server, fit, monkeypatch):
+    profile = cli.write("own.json", {"profile": "builtin:single-v1"})
+    monkeypatch.setitem(TASKS, "review", (LABELLED, ("--profile", profile)))
+    fit("review", "--out", "panels/panel.json")
+    cli.write("elsewhere/rows.jsonl", proofs(1))
+    monkeypatch.chdir("elsewhere")
+
+    ran = cli.batch("rows.jsonl", "--panel", "../panels/panel.json", "--base-url", server.url, model=None)
+
+    assert ran.code == 0, ran.err

@@ -214,3 +214,23 @@ async def test_the_library_takes_several_models_and_a_written_panel(server):
 
 def test_only_a_panel_is_escalated(cli):
     assert "Only a panel" in cli.batch(proofs(1), "--escalate-model", "compatible:b").err
+
+
+def test_a_profile_that_would_take_every_judges_place_is_refused(vote, cli):
+    override = {"reviewer": {"provider": {"model": "compatible:strong"}}}
+    profile = cli.write("own.json", {"profile": "builtin:single-v1", "overrides": override})
+
+    assert "compatible:a would never vote" in vote(proofs(1), "ab", "--profile", profile).err
+
+
+def test_a_dry_run_counts_a_failed_ballot_as_still_to_pay(vote, server):
+    server.respond = by_model(a=error(500, "Oops."), b=True, c=False)
+    assert vote(proofs(1), "abc", "--max-attempts", 1).statuses == ["error"]
+
+    assert "up to 1," in vote(proofs(1), "abc", "--dry-run").out
+
+
+def test_candidates_without_a_vote_are_ranked_by_their_ratings(vote, server):
+    server.respond = by_worth
+
+    assert vote([pick_row(2, 5, 9, 7)], "ab", "--task", "select").rows[0]["result"]["ranking"] == [2, 3, 1, 0]

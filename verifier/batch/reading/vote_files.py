@@ -1,7 +1,7 @@
 """Votes that were recorded elsewhere: an item a line, with each judge's `scores` or `picks`."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -46,7 +46,7 @@ class _Reader:
         self.kind: Kind | None = None
         self.items: list[Item] = []
         self.unlabelled = 0
-        self.repeats: dict[str, int] = {}  # as many as every item has
+        self.repeats = defaultdict[str, Counter[int]](Counter)  # how often a judge has each number of them
         self._tokens = Counter[tuple[str, str]]()
         self._ballot = cache(lambda name, *rest: Ballot(one_word(name), *rest))  # shared by all items
 
@@ -79,7 +79,7 @@ class _Reader:
             id=one_word(name),
             model=model,
             prompt=prompt or None,
-            repeats=self.repeats[name],
+            repeats=self.repeats[name].most_common(1)[0][0],
             usd_per_vote=price.cost(Tokens(read // votes, written // votes)) / NANO if price else None,
             fitted_on=FittedOn(model=model, prompt=f"recorded:{prompt}"),
         )
@@ -101,7 +101,7 @@ class _Reader:
                 raise Broken("invalid_votes", "Give a list of ratings for each of at least two candidates.")
             for candidate, row in enumerate(rows):
                 cast = values.listed(row, "votes", MOST_REPEATS)
-                self.repeats[name] = min(len(cast), self.repeats.get(name, MOST_REPEATS))
+                self.repeats[name][len(cast)] += 1
                 for repeat, vote in enumerate(cast):
                     ballot = self._ballot(name, repeat, candidate if key == "scores" else None)
                     if ballot in votes:
