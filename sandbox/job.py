@@ -33,7 +33,7 @@ class Message(BaseModel):
 class Limits(Message):
     """The upper bounds are the runner's own, so no client can ask for more."""
 
-    run_seconds: Annotated[int, Field(ge=1, le=120)]
+    run_seconds: Annotated[int, Field(ge=1, le=600)]
     stdout_bytes: Annotated[int, Field(ge=1, le=262_144)]
     stderr_bytes: Annotated[int, Field(ge=1, le=262_144)]
     memory_mb: Annotated[int, Field(ge=64, le=1024)]

@@ -14,9 +14,8 @@ from verifier.api.plan import Plan, host_settings
 from verifier.batch.reading.staging import InputOptions
 from verifier.challenge.dialect.loading import CONFIG, keep_outside, load_rulebook
 from verifier.challenge.dialect.tree import Tree
-from verifier.challenge.running.client import RunnerClient
-from verifier.challenge.running.rounds import Execute
 from verifier.challenge.task import ChallengeTask, Scored, print_nothing
+from verifier.tasks.runner import Execute, RunnerClient
 
 
 def challenge_plan(

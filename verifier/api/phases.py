@@ -26,9 +26,9 @@ from verifier.challenge.dialect.submission import Submission, make_submission
 from verifier.challenge.dialect.tree import Tree
 from verifier.challenge.dialect.values import is_safe_path
 from verifier.challenge.dossier import accepted_results, dossier_of
-from verifier.challenge.running.client import RunnerClient
 from verifier.challenge.running.rounds import run_round
 from verifier.challenge.verification import continued, verified
+from verifier.tasks.runner import RunnerClient
 
 __all__ = [
     "experiments",

@@ -3,12 +3,11 @@
 import hashlib
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 
 from committee.calls.shapes import Json
 from committee.calls.text import digest
+from verifier.tasks.runner import INSTALLED_AT
 
-INSTALLED_AT = Path(__file__).parents[2]
 _DISTRIBUTION = "committee-verifier"
 _SUFFIXES = (".py", ".md", ".json", ".sql")
 

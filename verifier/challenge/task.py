@@ -25,7 +25,8 @@ from verifier.challenge.reviewing.selection import selection_for
 from verifier.challenge.reviewing.sitting import Sitting
 from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import as_if_printed
-from verifier.challenge.running.rounds import Execute, run_round
+from verifier.challenge.running.rounds import run_round
+from verifier.tasks.runner import Execute
 from verifier.tasks.task import Fields, Planned, Task
 from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 

@@ -10,10 +10,8 @@ from committee.review.definitions import Explicit, ModelName, Pointer, Provider,
 from verifier.challenge.dialect.limits import JUDGING_DEFAULTS, Limits
 from verifier.challenge.dialect.objectives import Checker, CheckSource, Objective
 from verifier.challenge.dialect.values import SafePath
+from verifier.tasks.runner import DEFAULT_IMAGE
 
-DEFAULT_IMAGE = (
-    "python:3.12.12-slim-bookworm@sha256:2986c55feb36e6cae00fa1fefb454283e4b33f35e75ff8bdd123b134130be301"
-)
 PLACEHOLDER_MODEL = "SELECT_OPENAI_MODEL"
 POLICY_KINDS = ("scoring", "validity")
 _PROVIDER_DEFAULTS = {

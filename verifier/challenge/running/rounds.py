@@ -1,17 +1,13 @@
 """A round of runs: they overlap, and come back in plan order."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from committee.calls.call import Run
 from committee.calls.errors import InputError
-from committee.calls.shapes import Json
 from committee.scheduling.branches import all_branches
 from verifier.challenge.chain import Chain
 from verifier.challenge.running.evidence import job_for, plan_of, report
-
-# Takes a job to the runner, and gives its answer.
-Execute = Callable[[Json], Awaitable[Json]]
+from verifier.tasks.runner import Execute
 
 
 async def run_round(chain: Chain, execute: Execute, run: Run | None = None) -> Chain:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +16,14 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from committee.calls.errors import CallFailed, RunStopped
 from committee.calls.shapes import Json
 from committee.calls.text import shortened
-from verifier.challenge.revision import INSTALLED_AT
+
+INSTALLED_AT = Path(__file__).parents[2]
+DEFAULT_IMAGE = (
+    "python:3.12.12-slim-bookworm@sha256:2986c55feb36e6cae00fa1fefb454283e4b33f35e75ff8bdd123b134130be301"
+)
+
+# Takes a job to the runner, and gives its answer.
+Execute = Callable[[Json], Awaitable[Json]]
 
 # All that a spawned runner inherits: what Python needs to start, and what finds the engine.
 _INHERITED = (
