@@ -8,19 +8,23 @@ if TYPE_CHECKING:
     from committee.providers.function import JudgeRequest
     from committee.review.verdict import Finding, Verdict
     from verifier.api import phases
-    from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, ScoringOptions
+    from verifier.api.options import CallOptions, CodeOptions, JudgeOptions, LimitOptions, ScoringOptions
     from verifier.api.sync import SyncVerifier
     from verifier.api.tracker import SyncTracker, Tracker
     from verifier.api.verifier import Verifier
     from verifier.batch.rows import RowResult
     from verifier.scoring.results import Comparison, Mark, Progress, Selection
+    from verifier.steps.results import StepReview
+    from verifier.steps.turns import Impasse, Solution, Turn
 
 __all__ = [
     "BudgetExhausted",
     "CallFailed",
     "CallOptions",
+    "CodeOptions",
     "Comparison",
     "Finding",
+    "Impasse",
     "InputError",
     "JudgeOptions",
     "JudgeRequest",
@@ -31,9 +35,12 @@ __all__ = [
     "RunStopped",
     "ScoringOptions",
     "Selection",
+    "Solution",
+    "StepReview",
     "SyncTracker",
     "SyncVerifier",
     "Tracker",
+    "Turn",
     "Verdict",
     "Verifier",
     "VerifierError",
@@ -46,6 +53,8 @@ _MODULES = (
     "committee.providers.function",
     "committee.review.verdict",
     "verifier.scoring.results",
+    "verifier.steps.results",
+    "verifier.steps.turns",
     "verifier.batch.rows",
     "verifier.api.options",
     "verifier.api.tracker",

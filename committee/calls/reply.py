@@ -2,10 +2,14 @@
 
 import json
 import re
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from committee.calls.errors import InvalidReply
 from committee.calls.text import shortened
+
+R = TypeVar("R", bound=BaseModel)
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -40,3 +44,17 @@ def parse_reply(text: str) -> Any:
     except (ValueError, RecursionError) as error:
         rule = f"The reply must be one JSON object and nothing else ({shortened(str(error))})."
         raise InvalidReply("reply_not_json", rule) from None
+
+
+def read_as(shape: type[R], reply: Any) -> R:
+    try:
+        return shape.model_validate(reply)
+    except ValidationError as invalid:
+        problems = [
+            f"{shortened('.'.join(map(str, error['loc'])), 60) or 'the reply'}: "
+            + ("It must be a JSON object" if error["type"] == "model_type" else error["msg"])
+            for error in invalid.errors()[:4]
+        ]
+        raise InvalidReply(
+            "reply_invalid", f"The reply must have the given shape ({'; '.join(problems)})."
+        ) from None

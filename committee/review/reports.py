@@ -1,16 +1,14 @@
 """What judges reply about a row, and the rules that a reply must keep."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 from pydantic_core import PydanticCustomError
 
 from committee.calls.call import Record
 from committee.calls.errors import InvalidReply
-from committee.calls.text import shortened
-
-R = TypeVar("R", bound=Record)
+from committee.calls.reply import read_as
 
 ASSESSMENT_CHARACTERS = 8000
 REASON_CHARACTERS = 4000
@@ -83,15 +81,15 @@ class _SoleReview(Record):
 
 
 def read_review(reply: Any) -> Review:
-    return _read(Review, reply)
+    return read_as(Review, reply)
 
 
 def read_region_review(reply: Any) -> RegionReview:
-    return _read(RegionReview, reply)
+    return read_as(RegionReview, reply)
 
 
 def read_sole_ruling(reply: Any, *, may_abstain: bool = False) -> SoleRuling:
-    ruling = _read(_SoleReview, reply).ruling
+    ruling = read_as(_SoleReview, reply).ruling
     if ruling.valid is None and not may_abstain:
         raise InvalidReply("reply_invalid", "`valid` must be true or false.")
     if ruling.valid and any(finding.kind == "blocking" for finding in ruling.findings):
@@ -100,33 +98,19 @@ def read_sole_ruling(reply: Any, *, may_abstain: bool = False) -> SoleRuling:
 
 
 def read_defense(blocking: Sequence[str], reply: Any) -> Defense:
-    defense = _read(Defense, reply)
+    defense = read_as(Defense, reply)
     _check_coverage("responses", blocking, list(defense.responses))
     return defense
 
 
 def read_ruling(blocking: Sequence[str], reply: Any) -> Ruling:
-    ruling = _read(_Adjudication, reply).ruling
+    ruling = read_as(_Adjudication, reply).ruling
     _check_coverage("resolutions", blocking, list(ruling.resolutions))
     standing = [name for name in blocking if ruling.resolutions[name].outcome != "dismissed"]
     if ruling.valid and standing:
         rule = f"`valid` cannot be true unless every finding is dismissed, and {standing[0]} is not."
         raise InvalidReply("reply_contradictory", rule)
     return ruling
-
-
-def _read(shape: type[R], reply: Any) -> R:
-    try:
-        return shape.model_validate(reply)
-    except ValidationError as invalid:
-        problems = [
-            f"{shortened('.'.join(map(str, error['loc'])), 60) or 'the reply'}: "
-            + ("It must be a JSON object" if error["type"] == "model_type" else error["msg"])
-            for error in invalid.errors()[:4]
-        ]
-        raise InvalidReply(
-            "reply_invalid", f"The reply must have the given shape ({'; '.join(problems)})."
-        ) from None
 
 
 def _check_coverage(field: str, expected: Sequence[str], given: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""The options of the command and of the library, in four groups."""
+"""The options of the command and of the library, in five groups."""
 
 import difflib
 from collections.abc import Collection, Mapping, Sequence
@@ -14,6 +14,7 @@ from verifier.scoring.evidence.images import Image
 from verifier.scoring.results import Mode
 from verifier.scoring.rubric import Criteria
 from verifier.scoring.settings import MOST_EVALUATIONS, MOST_SEED, Overflow
+from verifier.tasks.runner import DEFAULT_IMAGE
 
 Models = str | JudgeFunction | Sequence[str | JudgeFunction]
 Secrets = Literal["error", "redact"]
@@ -61,7 +62,7 @@ class JudgeOptions(_Group):
 class CallOptions(_Group):
     """How each judge is called, where its profile does not say."""
 
-    timeout: Annotated[float, Field(gt=0, le=86_400)] = 900
+    timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
     max_attempts: Annotated[int, Field(ge=1, le=100)] = 3
     max_output_tokens: _Positive | None = None
     reasoning_effort: Effort | None = None
@@ -96,6 +97,15 @@ class ScoringOptions(_Group):
     allow_url_images: bool = False
 
 
+class CodeOptions(_Group):
+    """Whether a step review may run the code of an `[easy-verify]` claim, and where."""
+
+    run_code: bool = False
+    code_seconds: Annotated[int, Field(ge=1, le=600)] = 600
+    runtime_image: Annotated[str, Field(pattern=r"@sha256:[0-9a-f]{64}$")] = DEFAULT_IMAGE
+    runner: str | Path | None = None
+
+
 class Options(TypedDict, total=False):
     """Each option may be given by itself or in its group. By itself, it wins."""
 
@@ -104,6 +114,7 @@ class Options(TypedDict, total=False):
     calls: CallOptions
     limits: LimitOptions
     scoring: ScoringOptions
+    code: CodeOptions
 
     base_url: str | None
     endpoints: Mapping[str, str]
@@ -137,6 +148,19 @@ class Options(TypedDict, total=False):
     overflow: Overflow
     secrets: Secrets
     allow_url_images: bool
+    run_code: bool
+    code_seconds: int
+    runtime_image: str
+    runner: str | Path | None
+
+
+class LoopArguments(TypedDict, total=False):
+    max_rounds: int
+    max_timeouts: int
+    max_steps: int
+    max_trace_backs: int
+    max_replans: int
+    reasoner_seconds: float
 
 
 class ScoreArguments(TypedDict, total=False):

@@ -42,9 +42,14 @@ async def open_session(
     return await Session.open(judges, replace(models, needs_keys=not resumes), limits, directory, stack)
 
 
-def make_plan(task: str, options: Mapping[str, Any], environ: Mapping[str, str]) -> Plan[Any]:
+def make_plan(
+    task: str, options: Mapping[str, Any], environ: Mapping[str, str], stack: AsyncExitStack | None
+) -> Plan[Any]:
+    """`stack` ends the runner. Without one this is a dry run, and nothing is executed."""
     settings, limits = host_settings(options, environ)
-    tasks = Tasks(options, settings)
+    tasks = Tasks(options, settings, is_rehearsal=stack is None)
+    if stack:
+        stack.push_async_exit(tasks.runner)
     return Plan(tasks.named(task), tasks.models, limits, run_directory(options))
 
 

@@ -14,6 +14,7 @@ from committee.review.verdict import Verdict
 from verifier.api.options import (
     CompareArguments,
     GradeArguments,
+    LoopArguments,
     Models,
     Options,
     ScoreArguments,
@@ -25,6 +26,8 @@ from verifier.api.tracker import AnyStep, SyncTracker
 from verifier.api.verifier import Evidence, Verifier, closed_error
 from verifier.batch.rows import RowResult
 from verifier.scoring.results import Comparison, Mark, Progress, Selection
+from verifier.steps.results import StepReview, VerifiedResult
+from verifier.steps.turns import Reasoner, Solution, Supervisor
 
 T = TypeVar("T")
 
@@ -121,6 +124,40 @@ class SyncVerifier:
 
     def tracker(self, problem: str, **arguments: Unpack[ScoreArguments]) -> SyncTracker:
         return SyncTracker(self._verifier.tracker(problem, **arguments), self._call)
+
+    def review_step(
+        self,
+        problem: str,
+        *,
+        plan: str | Sequence[str],
+        step: int,
+        report: str,
+        results: Sequence[str | VerifiedResult] = (),
+        failures: Sequence[str] = (),
+        id: str | int | None = None,
+    ) -> StepReview:
+        return self._call(
+            self._verifier.review_step(
+                problem, plan=plan, step=step, report=report, results=results, failures=failures, id=id
+            )
+        )
+
+    def solve(
+        self,
+        problem: str,
+        *,
+        plan: str | Sequence[str],
+        reasoner: Reasoner,
+        supervisor: Supervisor | None = None,
+        id: str | int | None = None,
+        **limits: Unpack[LoopArguments],
+    ) -> Solution:
+        """The reasoner is async all the same, and runs on this verifier's own loop."""
+        return self._call(
+            self._verifier.solve(
+                problem, plan=plan, reasoner=reasoner, supervisor=supervisor, id=id, **limits
+            )
+        )
 
     @contextmanager
     def batch(self, rows: Rows, *, task: str = "review") -> Iterator[Iterator[RowResult[Any]]]:

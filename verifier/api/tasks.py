@@ -21,7 +21,7 @@ from committee.review.escalation import SALT_VARIABLE
 from committee.review.files import read_text
 from committee.review.profiles import load_profile
 from verifier.api.logprobs import for_logprobs
-from verifier.api.options import CallOptions, JudgeOptions, ScoringOptions
+from verifier.api.options import CallOptions, CodeOptions, JudgeOptions, ScoringOptions
 from verifier.api.panels import VOTERS, plain_panel, read_panel, voter_for, with_models, with_seats
 from verifier.review.task import ReviewTask
 from verifier.scoring.evidence.intake import Intake
@@ -32,8 +32,13 @@ from verifier.scoring.rubric import Rubric
 from verifier.scoring.rubric_files import is_file, load_rubric
 from verifier.scoring.settings import Settings
 from verifier.scoring.task import ScoringTask, screened
+from verifier.steps.case import Sandbox, StepSettings
+from verifier.steps.loop import SolveTask
+from verifier.steps.tasks import SteppingTask, StepsTask, StepTask, run_nothing
+from verifier.steps.turns import Reasoner, Supervisor
 from verifier.tasks import values
 from verifier.tasks.panel import PanelTask, Polling
+from verifier.tasks.runner import RunnerClient
 from verifier.tasks.task import Task
 
 SCORING: Mapping[str, type[ScoringTask[Any]]] = {
@@ -43,17 +48,24 @@ SCORING: Mapping[str, type[ScoringTask[Any]]] = {
     "track": TrackTask,
     "tracker": TrackerTask,
 }
+STEPPING: Mapping[str, type[SteppingTask[Any]]] = {"step": StepTask, "steps": StepsTask}
+_STEP_REVIEW_SECONDS = 1200
 _VOTING_PROFILE = "builtin:single-v1"
 
 
 class Tasks:
     """Mistakes in the options are raised on construction, and those of one task when it is asked for."""
 
-    def __init__(self, options: Mapping[str, Any], host: ModelSettings) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], host: ModelSettings, *, is_rehearsal: bool = False
+    ) -> None:
         judges: JudgeOptions = options.get("judges", JudgeOptions()).updated(options)
         self._judges = judges
         self._calls: CallOptions = options.get("calls", CallOptions()).updated(options)
         self._scoring: ScoringOptions = options.get("scoring", ScoringOptions()).updated(options)
+        self._code: CodeOptions = options.get("code", CodeOptions()).updated(options)
+        self.runner = RunnerClient(self._code.runner, host.host.environ)  # it starts with its first job
+        self._execute = run_nothing if is_rehearsal else self.runner.execute
         self._environ = host.host.environ
         self._functions: dict[str, JudgeFunction] = {}
         commands = {command_name(words): words for words in map(parse_command, self._scoring.judge_commands)}
@@ -90,13 +102,15 @@ class Tasks:
         ]
 
     def named(self, name: str, **for_this_call: object) -> Task[Any]:
-        if name != "review" and name not in SCORING:
-            advice = f"Use one of review, {', '.join(SCORING)}; the batch command also has challenge."
+        if name not in ("review", *SCORING, *STEPPING):
+            advice = f"Use one of review, {', '.join([*SCORING, *STEPPING])}; the command also has challenge."
             raise InputError("unknown_task", f"There is no task {name!r}. {advice}")
         if (key := (name, repr(sorted(for_this_call.items())))) not in self._made:
             options = self._scoring.updated(for_this_call)
             if self._is_vote:
                 self._made[key] = self._panel_task(name, options)
+            elif name in STEPPING:
+                self._made[key] = STEPPING[name](self._step_settings(name), self._execute)
             elif name == "review":
                 self._made[key] = self._review(
                     ReviewTask, self._models, self._judges.profile or DEFAULT_PROFILE
@@ -104,6 +118,21 @@ class Tasks:
             else:
                 self._made[key] = self._scores(SCORING[name], [*self._models, *self.models.commands], options)
         return self._made[key]
+
+    def solving(self, reasoner: Reasoner, supervisor: Supervisor | None) -> SolveTask:
+        if self._is_vote:
+            raise InputError("invalid_option", "solve takes no panel and holds no vote. Give it one model.")
+        return SolveTask(self._step_settings("solve"), self._execute).around(reasoner, supervisor)
+
+    def _step_settings(self, task: str) -> StepSettings:
+        if not (judges := self._called([*self._models, *self.models.commands])):
+            raise _model_missing(task)
+        judge, code = (
+            judges[0].model_copy(update={"timeout": self._calls.timeout or _STEP_REVIEW_SECONDS}),
+            self._code,
+        )
+        sandbox = Sandbox(image=code.runtime_image, seconds=code.code_seconds) if code.run_code else None
+        return StepSettings(judge=judge, rules=self._rules, sandbox=sandbox)
 
     def _name(self, model: str | JudgeFunction) -> str:
         """Closures of one function share a name, and are told apart by their order."""
@@ -115,10 +144,13 @@ class Tasks:
         return next(name for name in names if self._functions.setdefault(name, model) is model)
 
     def _called(self, models: Sequence[str]) -> list[Judge]:
-        return [Judge(model=name, **self._calls.model_dump(exclude={"context_tokens"})) for name in models]
+        return [
+            Judge(model=name, **self._calls.model_dump(exclude={"context_tokens"}, exclude_none=True))
+            for name in models
+        ]
 
     def _review(self, kind: type[ReviewTask], models: Sequence[str], profile: str | Path) -> ReviewTask:
-        defaults = self._calls.model_dump(exclude={"context_tokens"}) | (
+        defaults = self._calls.model_dump(exclude={"context_tokens"}, exclude_none=True) | (
             {"model": models[0]} if models else {}
         )
         return kind(load_profile(profile, defaults), self._rules, self._environ.get(SALT_VARIABLE) or None)
@@ -223,6 +255,8 @@ def task_of_setup(setup: Block) -> Task[Any]:
         return ReviewTask.from_setup(setup)
     if name in SCORING:
         return SCORING[name].from_setup(setup)
+    if name in (*STEPPING, SolveTask.name):
+        return STEPPING.get(name, SolveTask).from_setup(setup)
     from verifier.challenge.task import ChallengeTask
 
     return ChallengeTask.from_setup(setup)

@@ -17,6 +17,7 @@ from committee.scheduling.scheduler import Caller
 from verifier.api.options import (
     CompareArguments,
     GradeArguments,
+    LoopArguments,
     Models,
     Options,
     ScoreArguments,
@@ -31,6 +32,8 @@ from verifier.api.tracker import AnyStep, Tracker
 from verifier.batch.rows import Row, RowResult
 from verifier.batch.session import Session
 from verifier.scoring.results import Comparison, Mark, Progress, Selection
+from verifier.steps.results import StepReview, VerifiedResult
+from verifier.steps.turns import Reasoner, Solution, Supervisor
 from verifier.tasks.task import Task
 from verifier.tasks.values import decoded
 
@@ -124,6 +127,42 @@ class Verifier:
         task, fields = self._task_for("tracker", ScoreArguments, arguments)
         return Tracker(task, {**fields, "problem": problem}, self._read, self._judged)
 
+    async def review_step(
+        self,
+        problem: str,
+        *,
+        plan: str | Sequence[str],
+        step: int,
+        report: str,
+        results: Sequence[str | VerifiedResult] = (),
+        failures: Sequence[str] = (),
+        id: str | int | None = None,
+    ) -> StepReview:
+        """Review a report on one step of a plan, counted from 1. `results` are those established so far."""
+        task, known = self._tasks.named("step"), {"results": results, "failures": failures}
+        row = single_row(
+            task, {"id": id, "problem": problem, "plan": plan, "step": step, "report": report, **known}
+        )
+        review: StepReview = await self._judged(task, row)
+        return review
+
+    async def solve(
+        self,
+        problem: str,
+        *,
+        plan: str | Sequence[str],
+        reasoner: Reasoner,
+        supervisor: Supervisor | None = None,
+        id: str | int | None = None,
+        **limits: Unpack[LoopArguments],
+    ) -> Solution:
+        """Take a reasoner through a plan, reviewing each step. With a journal and an `id`, it resumes."""
+        check_names(limits, LoopArguments.__annotations__)
+        task = self._tasks.solving(reasoner, supervisor)
+        row = single_row(task, {"id": id, "problem": problem, "plan": plan, "limits": limits})
+        solution: Solution = await self._judged(task, row)
+        return solution
+
     @asynccontextmanager
     async def batch(
         self, rows: Rows, *, task: str = "review"
@@ -175,6 +214,7 @@ class Verifier:
             async with self._opening_or_closing, AsyncExitStack() as stack:
                 if self._session is None and not self._closed:
                     self._session = await self._open(stack)
+                    stack.push_async_exit(self._tasks.runner)
                     self._resources = stack.pop_all()
         if self._closed or self._session is None:
             raise closed_error()

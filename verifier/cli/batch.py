@@ -15,9 +15,9 @@ import anyio
 from committee.calls.errors import InputError, RunStopped
 from committee.journal.reader import Reader, read_journal
 from committee.providers.models import open_models
-from verifier.api.options import ScoringOptions, flag_of
+from verifier.api.options import CodeOptions, ScoringOptions, flag_of
 from verifier.api.plan import Plan, make_plan
-from verifier.api.tasks import SCORING
+from verifier.api.tasks import SCORING, STEPPING
 from verifier.batch.dry_run import forecast
 from verifier.batch.job import BatchJob
 from verifier.batch.outputs import RESULTS, SUMMARY
@@ -36,6 +36,8 @@ _GRACE_SECONDS = 5
 _TASKS_OF: Mapping[str, Collection[str]] = {
     **dict.fromkeys(ScoringOptions.model_fields, SCORING),
     **dict.fromkeys(("scale", "pass_at"), ("grade",)),
+    **dict.fromkeys(CodeOptions.model_fields, STEPPING),
+    "runner": ("challenge", *STEPPING),
     "pivots": ("select",),
     **dict.fromkeys(("profile", "escalate_profile"), ("review",)),
 }
@@ -74,19 +76,20 @@ def _plan(
         from verifier.api.challenges import challenge_plan
 
         return challenge_plan(options, run.challenge, source, os.environ, None if run.dry_run else stack)
-    if run.challenge:
-        raise InputError("invalid_option", f"--{next(iter(run.challenge))} needs --task challenge.")
+    if misplaced := [name for name in run.challenge if name != "runner"]:
+        raise InputError("invalid_option", f"--{misplaced[0]} needs --task challenge.")
+    options = {**options, **run.challenge}
     is_vote = "panel" in options or "all_votes" in options or isinstance(options.get("model"), list)
     for_votes = {"n_evaluations"} if is_vote else set()
     if unused := [
         name for name in options if run.task not in _TASKS_OF.get(name, (run.task,)) and name not in for_votes
     ]:
         flag, tasks = flag_of(unused[0]), " or ".join(_TASKS_OF[unused[0]])
-        if run.task in ("review", *SCORING):
+        if run.task in ("review", *SCORING, *STEPPING):
             raise InputError(
                 "invalid_option", f"{flag} is not for {run.task}. Drop it, or use --task {tasks}."
             )
-    return make_plan(run.task, options, os.environ), source
+    return make_plan(run.task, options, os.environ, None if run.dry_run else stack), source
 
 
 def _check_paths(source: InputOptions, run: RunOptions) -> None:

@@ -17,6 +17,8 @@ def task_lines(summary: Figures) -> Lines:
         ("marks", _marks),
         ("picks", _picks),
         ("progress", _progress),
+        ("step_verdicts", _step_verdicts),
+        ("solutions", _solutions),
     ):
         if key in summary:
             yield from lines(summary[key], summary["agreement"])
@@ -45,7 +47,12 @@ def group_line(group: Figures) -> str:
     elif group.get("progress", {}).get("rows"):
         said.append(f"mean final {group['progress']['mean_final']:.2f}")
     agreement = group["agreement"] or {}
-    for name, form in (("accuracy", ".1%"), ("mean_absolute_error", ".2f"), ("pick_rate", ".1%")):
+    for name, form in (
+        ("accuracy", ".1%"),
+        ("mean_absolute_error", ".2f"),
+        ("pick_rate", ".1%"),
+        ("f1", ".1%"),
+    ):
         if agreement.get(name) is not None:
             said.append(f"{name.replace('_', ' ')} {agreement[name]:{form}} over {agreement['rows']:,}")
     return ", ".join(said)
@@ -119,6 +126,25 @@ def _progress(progress: Figures, agreement: Figures | None) -> Lines:
     if agreement:
         yield _labels(agreement, "a score")
         yield "Rank corr.", _figure(agreement, "rank_correlation", ".2f")
+
+
+def _step_verdicts(verdicts: Figures, _: Figures | None) -> Lines:
+    yield "Verdicts", ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items()) or "none"
+
+
+def _solutions(solutions: Figures, agreement: Figures | None) -> Lines:
+    yield "Solutions", "{with_error:,} with a wrong step, {without_error:,} without".format(**solutions)
+    if agreement:
+        counts = agreement["counts"]
+        yield _labels(agreement, "a result")
+        yield (
+            "Exact step",
+            f"{_figure(agreement, 'exact_step_accuracy', '.1%')} of {counts['wrong']:,} with a mistake",
+        )
+        yield "Alarms", f"{_figure(agreement, 'false_alarm_rate', '.1%')} of {counts['right']:,} without one"
+        yield "F1", _figure(agreement, "f1", ".1%")
+        if agreement["disagreements"]:
+            yield "Disagree", some_rows(agreement["disagreements"])
 
 
 def _panel(panel: Figures, judges: Mapping[str, Figures]) -> Lines:

@@ -8,10 +8,11 @@ import typer
 from typer import Argument, Option
 
 from committee.calls.errors import VerifierError
-from verifier.cli import panels, phases
+from verifier.cli import panels, phases, steps
 from verifier.cli.options import (
     BaseUrl,
     Cap,
+    CodeSeconds,
     Config,
     ContextTokens,
     Endpoints,
@@ -20,7 +21,9 @@ from verifier.cli.options import (
     MaxCalls,
     MaxCost,
     Prices,
+    RunCode,
     Runner,
+    RuntimeImage,
     given,
     option,
     pairs,
@@ -35,6 +38,7 @@ app = typer.Typer(
 )
 judges_app = typer.Typer(invoke_without_command=True)
 app.add_typer(judges_app, name="judges")
+app.add_typer(steps.app)
 app.add_typer(panels.app)
 app.add_typer(phases.app)
 
@@ -46,7 +50,10 @@ def batch(
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The run directory, for the journal and the results.")],
     task: Annotated[
-        str, Option(metavar="NAME", help="review, grade, compare, select, track, tracker or challenge.")
+        str,
+        Option(
+            metavar="NAME", help="review, grade, compare, select, track, tracker, step, steps or challenge."
+        ),
     ] = "review",
     model: Annotated[
         list[str] | None,
@@ -84,6 +91,9 @@ def batch(
     allow_url_images: Annotated[
         bool | None, option("Scoring", "Fetch images that rows give by address.", None, "--allow-url-images")
     ] = None,
+    run_code: RunCode = None,
+    code_seconds: CodeSeconds = None,
+    runtime_image: RuntimeImage = None,
     timeout: Annotated[float | None, option("Calls", "Seconds for one attempt (900).", "SECONDS")] = None,
     max_attempts: Annotated[int | None, option("Calls", "Attempts for one call (3).", "N")] = None,
     max_output_tokens: Annotated[
@@ -128,6 +138,9 @@ def batch(
     options = given(
         journal=out,
         model=model[0] if model and len(model) == 1 else model or None,
+        run_code=run_code or None,
+        code_seconds=code_seconds,
+        runtime_image=runtime_image,
         panel=panel,
         all_votes=all_votes or None,
         force_panel=force_panel or None,

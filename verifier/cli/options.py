@@ -19,6 +19,9 @@ Cap = Annotated[int | None, option("Limits", "Calls in flight at once (32).", "N
 MaxCost = Annotated[float | None, option("Limits", "A ceiling on all that is spent, over resumes.", "USD")]
 MaxCalls = Annotated[int | None, option("Limits", "A ceiling on all calls, over resumes.", "N")]
 Prices = Annotated[list[str] | None, option("Limits", "USD per million tokens.", "MODEL=IN,OUT")]
+RunCode = Annotated[bool | None, option("Steps", "Run easy-verify code in the sandbox.", None, "--run-code")]
+CodeSeconds = Annotated[int | None, option("Steps", "For one run of code (600).", "SECONDS")]
+RuntimeImage = Annotated[str | None, option("Steps", "The image that code runs in.", "NAME@DIGEST")]
 ForcePanel = Annotated[
     bool | None, option("Panels", "Use it with other models or prompts all the same.", None, "--force-panel")
 ]

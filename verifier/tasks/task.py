@@ -35,6 +35,7 @@ class Task(Protocol[ResultT]):
     judges: Sequence[Judge]
     # Facts that a finished, unchanged row keeps even if their inputs differ, as after an upgrade.
     lasting_facts: Collection[str] = ()
+    null_label: Any = None  # what an empty cell in the column of labels means
 
     def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Check a row's values, and make them JSON. Paths start at `folder`. Raises `Broken`."""

@@ -160,3 +160,14 @@ def test_track_gives_a_score_from_logprobs_at_each_checkpoint(scorer):
 
     assert curve.steps == (1, 2)
     assert all(score.source == "logprobs" and 0 < score.label_mass < 1 for score in curve.evidence[0])
+
+
+def test_steps_gives_a_review_of_each_solution(cli, gguf):
+    rows = [{"problem": "What is 2 + 3 + 4?", "steps": [f"2 + 3 = {total}."]} for total in (5, 6)]
+
+    ran = cli.batch(rows, "--task", "steps", "--model", f"local:{gguf}", "--max-attempts", 10, model=None)
+
+    assert ran.statuses == ["ok"] * 2, ran.out
+    assert all(
+        row["result"]["reviews"][0]["markdown"].startswith("# Verification: Step 1") for row in ran.rows
+    )

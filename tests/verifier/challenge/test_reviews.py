@@ -150,7 +150,9 @@ def test_a_server_that_is_not_there_or_a_missing_key_or_model_is_named(challenge
     made.edit({"config.provider.model": "SELECT_OPENAI_MODEL"}).ready()
     assert code_of(made.run("review-initial")) == "explicit_provider_model_required"
 
-    monkeypatch.setattr(targets, "PROVIDERS", {"openai": replace(PROVIDERS["openai"], base_url=server.url)})
+    monkeypatch.setattr(
+        targets, "PROVIDERS", {**PROVIDERS, "openai": replace(PROVIDERS["openai"], base_url=server.url)}
+    )
     assert made.run("intake", "--model", "openai:judge").code == 0
     assert code_of(made.through("experiments").run("review-initial")) == "provider_credential_missing"
 

@@ -167,7 +167,7 @@ class RowMaker:
 
     def _label(self, record: Mapping[str, Any], fields: Fields, where: str, column: str) -> Any:
         if is_missing(value := record[column]):
-            return None
+            return self._task.null_label
         try:
             return self._task.read_label(value, fields)
         except ValueError as error:

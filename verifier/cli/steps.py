@@ -1,0 +1,76 @@
+"""The command that reviews one step."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from verifier.cli.options import BaseUrl, CodeSeconds, Endpoints, RunCode, Runner, RuntimeImage, given
+from verifier.cli.terminal import say
+
+app = typer.Typer()
+_MOST_BYTES = 4 * 2**20
+
+
+def _file(text: str) -> Any:
+    return Option(metavar="FILE", help=text)
+
+
+@app.command("review-step")
+def review_step(
+    problem: Annotated[Path, _file("The problem.")],
+    plan: Annotated[Path, _file("The goals: numbered, one a line, or a JSON list.")],
+    step: Annotated[int, Option(metavar="N", help="Which step the report is on, from 1.")],
+    report: Annotated[Path, _file("The reasoner's report.")],
+    results: Annotated[Path | None, _file("Established results, one a line.")] = None,
+    failures: Annotated[Path | None, _file("Earlier failures, one a line.")] = None,
+    model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Or set LLMV_MODEL.")] = None,
+    base_url: BaseUrl = None,
+    endpoint: Endpoints = None,
+    rules: Annotated[Path | None, _file("Your own standard of acceptance.")] = None,
+    max_output_tokens: Annotated[
+        int | None, Option(metavar="N", help="For one reply, with reasoning.")
+    ] = None,
+    reasoning_effort: Annotated[str | None, Option(metavar="EFFORT", help="From none to max.")] = None,
+    run_code: RunCode = None,
+    code_seconds: CodeSeconds = None,
+    runtime_image: RuntimeImage = None,
+    runner: Runner = None,
+    journal: Annotated[Path | None, Option(metavar="DIR", help="Keep the answers, and reuse them.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the review as JSON.")] = False,
+) -> None:
+    """Review one step of a plan, and print the review. Exit 0 on ACCEPT, and 1 on any other verdict."""
+    import json
+
+    import anyio
+
+    from committee.review.files import read_text
+    from verifier.api.verifier import Verifier
+    from verifier.steps.results import StepReview
+
+    def lines(path: Path | None) -> list[str]:
+        written = read_text(path, _MOST_BYTES).splitlines() if path else []
+        return [line.strip().removeprefix("- ") for line in written if line.strip()]
+
+    statement, goals, text = (read_text(path, _MOST_BYTES) for path in (problem, plan, report))
+    known, failed = lines(results), lines(failures)
+    judges = given(model=model, base_url=base_url, endpoint=endpoint, rules=rules, journal=journal)
+    calls = given(max_output_tokens=max_output_tokens, reasoning_effort=reasoning_effort)
+    code = given(run_code=run_code, code_seconds=code_seconds, runtime_image=runtime_image, runner=runner)
+
+    async def reviewed() -> StepReview:
+        async with Verifier(**judges, **calls, **code) as v:
+            return await v.review_step(
+                statement,
+                plan=goals,
+                step=step,
+                report=text,
+                results=known,
+                failures=failed,
+                id="review-step",
+            )
+
+    review = anyio.run(reviewed)
+    say(json.dumps(review.model_dump(mode="json")) if as_json else review.markdown.rstrip("\n"))
+    raise typer.Exit(int(review.verdict != "ACCEPT"))

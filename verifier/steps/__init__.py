@@ -1,0 +1,1 @@
+"""Reviewing a reasoner's work one step at a time."""

@@ -1,0 +1,78 @@
+"""What a reviewer is told about one step, and the host's settings for it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from committee.calls.call import Block, Judge, Prompt, Record
+from committee.calls.text import fenced, packaged_prompt
+from verifier.steps.results import StepReview
+
+_TAG = re.compile(r"\[(verified|easy-verify|hard-verify)\]", re.IGNORECASE)
+
+
+class Sandbox(Record):
+    image: str
+    seconds: int
+
+
+class StepSettings(Record):
+    """Without a `sandbox`, no code is run."""
+
+    judge: Judge
+    rules: str | None = None
+    sandbox: Sandbox | None = None
+
+
+class Exchange(Record):
+    """A report and its review."""
+
+    report: str
+    review: StepReview
+
+
+@dataclass(frozen=True, slots=True)
+class StepCase:
+    """Without a `plan`, it is a step of a finished solution, whose author knew of no goals or tags."""
+
+    problem: str
+    step: int
+    goal: str
+    is_last: bool
+    report: str
+    plan: Sequence[str] = ()
+    earlier_steps: Sequence[str] = ()
+    results: Sequence[str] = ()
+    failures: Sequence[str] = ()
+    exchanges: Sequence[Exchange] = ()  # earlier rounds of this step
+
+    @property
+    def untagged(self) -> bool:
+        return bool(self.plan) and not _TAG.search(self.report)
+
+    def prompt(self, rules: str | None) -> Prompt:
+        """What the reviews of all steps share comes first."""
+        system = wording("reviewer", rules=f"\n\n{wording('rules', rules=rules.strip())}" if rules else "")
+        plan = "\n".join(f"{number}. {goal}" for number, goal in enumerate(self.plan, start=1))
+        shared = sections({"problem": self.problem, "plan": plan})
+        said = {f"earlier step {number}": text for number, text in enumerate(self.earlier_steps, start=1)}
+        said |= {"established results": bullets(self.results), "earlier failures": bullets(self.failures)}
+        said[f"goal of step {self.step}{', the last' * self.is_last}"] = self.goal
+        for number, exchange in enumerate(self.exchanges, start=1):
+            said[f"earlier report {number} on this step"] = exchange.report
+            said[f"your review of report {number}"] = exchange.review.markdown
+        report = fenced(f"report on step {self.step}", self.report)
+        user = (shared, sections(said), report, wording("review", step=str(self.step)))
+        return Prompt(Block(system), tuple(map(Block, user)), shared=1)
+
+
+def wording(file: str, **filled: str) -> str:
+    return packaged_prompt(__package__, f"prompts/{file}.md", **filled)
+
+
+def sections(texts: dict[str, str]) -> str:
+    return "\n\n".join(fenced(name, text) for name, text in texts.items() if text)
+
+
+def bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)

@@ -1,0 +1,124 @@
+"""Reviewing one step: the reviewer's call, then any runs and searches, then the rules."""
+
+import base64
+from dataclasses import dataclass
+from functools import partial
+
+from committee.calls.call import Block, Call, Prompt, Run
+from committee.calls.reply import read_as
+from committee.calls.shapes import Json
+from committee.calls.text import fenced
+from verifier.steps import replies
+from verifier.steps.case import Sandbox, StepCase, StepSettings, bullets, sections, wording
+from verifier.steps.markdown import review_markdown, search_markdown
+from verifier.steps.replies import MOST_CLAIMS, MOST_EXTREMAL_CLAIMS, CheckedClaim, ExtremalClaim
+from verifier.steps.results import Claim, CodeRun, Counterexample, Search, StepReview
+from verifier.steps.ruling import SHARPNESS, one_sided_claims, ruled
+from verifier.tasks.runner import Execute
+
+_RUN_LIMITS = {
+    "stdout_bytes": 16_384,
+    "stderr_bytes": 4096,
+    "memory_mb": 512,
+    "cpus": 1,
+    "pids": 32,
+    "tmpfs_mb": 16,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reviewer:
+    settings: StepSettings
+    execute: Execute
+
+    @property
+    def most_calls(self) -> int:
+        return 1 + MOST_EXTREMAL_CLAIMS + MOST_CLAIMS * bool(self.settings.sandbox)
+
+    async def review(self, run: Run, name: str, case: StepCase) -> StepReview:
+        """A call that fails raises, so a failed search is never taken for one that found nothing."""
+        call = Call(
+            self.settings.judge, case.prompt(self.settings.rules), replies.ASSESSMENT, replies.read_assessment
+        )
+        said = await run.ask(name, call)
+        to_check = () if said.misreading else said.claims
+        to_refute = () if said.misreading else one_sided_claims(case, said)
+        checks = [self._check(run, f"{name} claim {n}", one) for n, one in enumerate(to_check, 1)]
+        hunts = [self._search(run, f"{name} search {n}", case, one) for n, one in enumerate(to_refute, 1)]
+        found: list[Claim | Search] = await run.all([*checks, *hunts])
+        claims = [one for one in found if isinstance(one, Claim)]
+        searches = [one for one in found if isinstance(one, Search)]
+        review = ruled(case, said, claims, searches)
+        return review.model_copy(update={"markdown": review_markdown(review)})
+
+    async def _search(self, run: Run, name: str, case: StepCase, claim: ExtremalClaim) -> Search:
+        """With a fresh context: neither the plan nor the reviewer's opinion."""
+        sharp = [one for one in case.results if one.startswith("[Conjecture]") and SHARPNESS.search(one)]
+        material = {
+            "problem": case.problem,
+            "claim": claim.claim,
+            "assumptions": claim.assumptions or "Those of the problem.",
+            "method not to take": claim.method or case.report,
+            "earlier conjectures of sharpness": bullets(sharp),
+        }
+        prompt = Prompt(Block(wording("searcher")), (Block(sections(material)), Block(wording("search"))))
+        read = partial(read_as, replies.Searched)
+        searched = await run.ask(name, Call(self.settings.judge, prompt, replies.SEARCH, read))
+        told = searched.outcome.model_dump(exclude={"verdict"})
+        search = Search(
+            claim=claim.claim,
+            plan_rests_on_it=claim.plan_rests_on_it,
+            verdict=searched.outcome.verdict,
+            counterexample=Counterexample(**told) if isinstance(searched.outcome, replies.Found) else None,
+            tried=searched.tried,
+            remaining_doubt=told.get("remaining_doubt", ""),
+        )
+        return search.model_copy(update={"markdown": search_markdown(search)})
+
+    async def _check(self, run: Run, name: str, checked: CheckedClaim) -> Claim:
+        claim = Claim(claim=checked.claim, tag=checked.tag, issue=checked.issue)
+        if not (self.settings.sandbox and checked.tag == "easy-verify" and checked.code):
+            return claim
+        job = _job(self.settings.sandbox, checked.code)
+        ran = await run.once(f"{name} run", job, partial(self.execute, job))
+        stdout, stderr = (
+            base64.b64decode(ran[stream]).decode(errors="replace") for stream in ("stdout", "stderr")
+        )
+        ending = (
+            f"It was stopped at its {ran['stopped']}."
+            if ran["stopped"]
+            else f"Its exit status was {ran['exit_code']}."
+        )
+        material = sections({"claim": claim.claim, "program": checked.code, "stderr": stderr})
+        prompt = Prompt(
+            Block(wording("comparer")), (Block(f"{material}\n\n{fenced('stdout', stdout)}\n\n{ending}"),)
+        )
+        compared = await run.ask(
+            name, Call(self.settings.judge, prompt, replies.COMPARISON, partial(read_as, replies.Compared))
+        )
+        has_failed = ran["stopped"] or ran["exit_code"]
+        outcome = "inconclusive" if has_failed and compared.outcome == "agrees" else compared.outcome
+        record = CodeRun(
+            code=checked.code,
+            exit_code=ran["exit_code"],
+            stopped=ran["stopped"],
+            stdout=stdout,
+            stderr=stderr,
+            outcome=outcome,
+            note=compared.note,
+        )
+        against = f'A run contradicts "{claim.claim}": {compared.note}' if outcome == "disagrees" else None
+        return claim.model_copy(
+            update={"run": record, "issue": " ".join(filter(None, [against, claim.issue])) or None}
+        )
+
+
+def _job(sandbox: Sandbox, code: str) -> Json:
+    return {
+        "action": "run",
+        "image": sandbox.image,
+        "entrypoint": base64.b64encode(code.encode()).decode(),
+        "files": {},
+        "stdin": "",
+        "limits": {"run_seconds": sandbox.seconds, **_RUN_LIMITS},
+    }

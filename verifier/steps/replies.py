@@ -1,0 +1,158 @@
+"""What the reviewer, the searcher and the comparer reply.
+
+A verdict is a field, and is never looked for in prose.
+"""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
+
+from committee.calls.call import Record, Schema
+from committee.calls.errors import InvalidReply
+from committee.calls.nodes import BOOLEAN, array, closed_object, one_of, string
+from committee.calls.reply import read_as
+from committee.calls.shapes import Json
+from committee.calls.text import encodable
+from verifier.steps.results import ClaimTag, GoalMet, ResultTag, RunOutcome, StepVerdict
+
+MOST_CLAIMS = 12
+MOST_EXTREMAL_CLAIMS = 4
+_NOTHING = ("", "none", "(none)", "null", "n/a", "ok", "no issue", "no issues")
+_Found = Literal["FOUND_COUNTEREXAMPLE"]
+_NotFound = Literal["NOT_FOUND"]
+
+
+def _any_case(words: object) -> BeforeValidator:
+    """Some providers enforce an enum only up to letter case."""
+    spellings = {word.lower(): word for word in get_args(words)}
+    return BeforeValidator(
+        lambda value: spellings.get(value.lower(), value) if isinstance(value, str) else value
+    )
+
+
+def _said(text: str) -> str:
+    if not text.strip():
+        raise ValueError("the text must not be blank")
+    return encodable(text)
+
+
+def _if_anything(text: str | None) -> str | None:
+    return None if text is None or text.strip(" .\n").lower() in _NOTHING else encodable(text)
+
+
+_Text = Annotated[str, AfterValidator(_said)]
+_Remark = Annotated[str | None, AfterValidator(_if_anything)]
+
+
+class CheckedClaim(Record):
+    claim: _Text
+    tag: Annotated[ClaimTag, _any_case(ClaimTag)]
+    issue: _Remark
+    code: _Remark = None
+
+
+class ExtremalClaim(Record):
+    claim: _Text
+    assumptions: _Remark
+    method: _Remark
+    both_directions_proved: StrictBool
+    plan_rests_on_it: StrictBool
+
+
+class ProposedResult(Record):
+    tag: Annotated[ResultTag, _any_case(ResultTag)]
+    text: _Text
+    needs_unproved_direction: StrictBool
+
+
+class Assessment(Record):
+    """The reviewer's word, before code has held it to the rules."""
+
+    misreading: _Remark
+    achieved: _Text
+    goal_met: Annotated[GoalMet, _any_case(GoalMet)]
+    gap: _Remark
+    claims: Annotated[tuple[CheckedClaim, ...], Field(max_length=MOST_CLAIMS)]
+    inconsistency: _Remark
+    code_issue: _Remark
+    extremal_claims: Annotated[tuple[ExtremalClaim, ...], Field(max_length=MOST_EXTREMAL_CLAIMS)]
+    results: Annotated[tuple[ProposedResult, ...], Field(max_length=MOST_CLAIMS)]
+    reason: _Text
+    verdict: Annotated[StepVerdict, _any_case(StepVerdict)]
+    trace_back_to: Annotated[int, Field(strict=True)] | None = None
+
+
+class Found(Record):
+    object: _Text
+    why_it_refutes: _Text
+    evidence: _Text
+    verdict: Annotated[_Found, _any_case(_Found)]
+
+
+class NotFound(Record):
+    remaining_doubt: _Text
+    verdict: Annotated[_NotFound, _any_case(_NotFound)]
+
+
+class Searched(Record):
+    tried: Annotated[tuple[_Text, ...], Field(min_length=1)]
+    outcome: Found | NotFound
+
+
+class Compared(Record):
+    note: _Text
+    outcome: Annotated[RunOutcome, _any_case(RunOutcome)]
+
+
+def _or_null(node: Json) -> Json:
+    return {"anyOf": [{"type": "null"}, node]}
+
+
+_LINE, _PARAGRAPH = string(600), string(2000)
+_CLAIM = closed_object(
+    claim=_LINE, tag=one_of(*get_args(ClaimTag)), issue=_or_null(_LINE), code=_or_null(_PARAGRAPH)
+)
+_EXTREMAL = closed_object(
+    claim=_PARAGRAPH,
+    assumptions=_PARAGRAPH,
+    method=_PARAGRAPH,
+    both_directions_proved=BOOLEAN,
+    plan_rests_on_it=BOOLEAN,
+)
+_RESULT = closed_object(tag=one_of(*get_args(ResultTag)), text=_LINE, needs_unproved_direction=BOOLEAN)
+ASSESSMENT = Schema(
+    "step_review",
+    closed_object(
+        misreading=_or_null(_LINE),
+        achieved=_LINE,
+        goal_met=one_of(*get_args(GoalMet)),
+        gap=_LINE,
+        claims=array(_CLAIM, most=MOST_CLAIMS),
+        inconsistency=_or_null(_LINE),
+        code_issue=_or_null(_LINE),
+        extremal_claims=array(_EXTREMAL, most=MOST_EXTREMAL_CLAIMS),
+        results=array(_RESULT, most=MOST_CLAIMS),
+        reason=_PARAGRAPH,
+        verdict=one_of(*get_args(StepVerdict)),
+        trace_back_to=_or_null({"type": "integer", "minimum": 1, "maximum": 9999}),
+    ),
+)
+_OUTCOMES = [
+    closed_object(remaining_doubt=_LINE, verdict=one_of(*get_args(_NotFound))),
+    closed_object(
+        object=_PARAGRAPH, why_it_refutes=_PARAGRAPH, evidence=_PARAGRAPH, verdict=one_of(*get_args(_Found))
+    ),
+]
+SEARCH = Schema(
+    "counterexample_search", closed_object(tried=array(_LINE, most=20, least=1), outcome={"anyOf": _OUTCOMES})
+)
+COMPARISON = Schema("run_comparison", closed_object(note=_LINE, outcome=one_of(*get_args(RunOutcome))))
+
+
+def read_assessment(reply: Any) -> Assessment:
+    assessment = read_as(Assessment, reply)
+    if assessment.goal_met != "YES" and not assessment.gap and not assessment.misreading:
+        raise InvalidReply(
+            "reply_incomplete", "With `goal_met` NO or PARTIAL, `gap` must say what is missing."
+        )
+    return assessment

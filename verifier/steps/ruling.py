@@ -1,0 +1,136 @@
+"""Holding a reviewer's word to the rules. Code can only make a review stricter, and never accepts for it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from verifier.steps.case import StepCase
+from verifier.steps.replies import MOST_EXTREMAL_CLAIMS, Assessment, ExtremalClaim, ProposedResult
+from verifier.steps.results import Claim, ResultTag, Search, StepReview, StepVerdict, VerifiedResult
+
+SHARPNESS = re.compile(
+    r"\b(sharp|tight|optimal|largest|smallest|unbeatable|best possible|necessary and sufficient)\b",
+    re.IGNORECASE,
+)
+
+
+class _Ruling(NamedTuple):
+    verdict: StepVerdict
+    reason: str
+    trace_back_to: int | None = None
+
+
+def one_sided_claims(case: StepCase, said: Assessment) -> list[ExtremalClaim]:
+    """Where the reviewer lists no extremal claim at all, the report's own words decide."""
+    if said.extremal_claims or not case.plan:
+        return [claim for claim in said.extremal_claims if not claim.both_directions_proved]
+    sentences = dict.fromkeys(filter(SHARPNESS.search, re.split(r"(?<=[.!?])\s+|\n\s*\n", case.report)))
+    return [
+        ExtremalClaim(
+            claim=one, assumptions=None, method=None, both_directions_proved=False, plan_rests_on_it=False
+        )
+        for one in [*sentences][-MOST_EXTREMAL_CLAIMS:]  # a report's conclusions come last
+    ]
+
+
+def ruled(
+    case: StepCase, said: Assessment, claims: Sequence[Claim], searches: Sequence[Search]
+) -> StepReview:
+    ruling = _ruling(case, said, claims, searches)
+    notes = []
+    if ruling.verdict != said.verdict:
+        notes.append(f"The rules changed the reviewer's verdict, whose ground was: {said.reason}")
+    if case.untagged:
+        notes.append("The report tags none of its conclusions as [verified], [easy-verify] or [hard-verify].")
+    unrefuted = [search.claim for search in searches if not search.counterexample]
+    searched = "".join(f" A search found no counterexample to: {claim}" for claim in unrefuted)
+    may_answer = ruling.verdict == "ACCEPT" and case.is_last
+    return StepReview(
+        step=case.step,
+        verdict=ruling.verdict,
+        trace_back_to=ruling.trace_back_to,
+        reason=" ".join((ruling.reason + searched).split()),
+        notes=tuple(notes),
+        goal=case.goal,
+        achieved=said.achieved,
+        goal_met="NO" if said.misreading else said.goal_met,
+        gap=said.misreading or (None if said.goal_met == "YES" else said.gap),
+        misreading=said.misreading,
+        claims=tuple(claims),
+        inconsistency=said.inconsistency,
+        code_issue=said.code_issue,
+        untagged=case.untagged,
+        searches=tuple(searches),
+        results=()
+        if said.misreading
+        else tuple(_results(case, said, claims, searches, may_answer=may_answer)),
+    )
+
+
+def _ruling(case: StepCase, said: Assessment, claims: Sequence[Claim], searches: Sequence[Search]) -> _Ruling:
+    if said.misreading:
+        return _Ruling("CHALLENGE", _goal_failed(case, said, f"The problem is misread. {said.misreading}"))
+    verdict, target = said.verdict, said.trace_back_to if said.verdict == "TRACE_BACK" else None
+    faults = [_goal_failed(case, said, said.gap or "")] if said.goal_met != "YES" else []
+    for search in searches:
+        if found := search.counterexample:
+            faults.append(f'A counterexample refutes "{search.claim}": {found.object} {found.why_it_refutes}')
+            verdict = "PROPOSE_REPLAN" if search.plan_rests_on_it and verdict != "TRACE_BACK" else verdict
+    faults += [
+        claim.issue for claim in claims if claim.issue and claim.run and claim.run.outcome == "disagrees"
+    ]
+    if said.verdict == "ACCEPT":
+        issues = [*(claim.issue for claim in claims), said.inconsistency, said.code_issue]
+        faults += [issue for issue in issues if issue and issue not in faults]
+        if faults:
+            return _Ruling("CHALLENGE" if verdict == "ACCEPT" else verdict, " ".join(faults))
+    reason = " ".join([*faults, said.reason])
+    if verdict != "TRACE_BACK":
+        return _Ruling(verdict, reason)
+    if target == case.step:
+        return _Ruling("CHALLENGE", reason)
+    if target is None or not 1 <= target < case.step:
+        return _Ruling("PROPOSE_REPLAN", f"{reason} No earlier step could be named as the cause.")
+    return _Ruling(verdict, reason, target)
+
+
+def _goal_failed(case: StepCase, said: Assessment, gap: str) -> str:
+    asked, produced, gap = (text.strip().rstrip(".") for text in (case.goal, said.achieved, gap))
+    return f"Goal Gate FAILED. Asked: {asked}. Produced: {produced}. Gap: {gap}."
+
+
+def _results(
+    case: StepCase, said: Assessment, claims: Sequence[Claim], searches: Sequence[Search], *, may_answer: bool
+) -> Iterator[VerifiedResult]:
+    refuted = [search.claim for search in searches if search.counterexample]
+    # The reviewer listed its results before it knew that something in the report is false.
+    is_shaken = refuted or any(claim.run and claim.run.outcome == "disagrees" for claim in claims)
+    tags: dict[str, ResultTag] = {}
+    for result in said.results:
+        if any(_overlap(result.text, claim) for claim in refuted):
+            continue
+        is_unproved = (
+            (result.tag == "Answer" and not may_answer)
+            or (result.tag == "Lemma" and _is_one_sided(result, searches))
+            or (result.tag in ("Lemma", "Computation") and is_shaken)
+        )
+        tags[result.text] = "Conjecture" if is_unproved else result.tag
+    for search in searches:
+        is_listed = any(tag == "Conjecture" and _overlap(text, search.claim) for text, tag in tags.items())
+        if not search.counterexample and not is_listed:
+            yield VerifiedResult(tag="Conjecture", text=search.claim, step=case.step)
+    yield from (VerifiedResult(tag=tag, text=text, step=case.step) for text, tag in tags.items())
+
+
+def _is_one_sided(result: ProposedResult, searches: Sequence[Search]) -> bool:
+    sounds_sharp = bool(searches and SHARPNESS.search(result.text))
+    return (
+        result.needs_unproved_direction
+        or sounds_sharp
+        or any(_overlap(result.text, one.claim) for one in searches)
+    )
+
+
+def _overlap(first: str, second: str) -> bool:
+    first, second = ("".join(text.lower().split()).rstrip(".") for text in (first, second))
+    return first in second or second in first

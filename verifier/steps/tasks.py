@@ -1,0 +1,124 @@
+"""One step of a plan, and the first wrong step of a finished solution."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from committee.calls.call import Block, Record, Run
+from committee.calls.model import Model
+from committee.calls.shapes import Broken, Json, within
+from committee.calls.text import canonical_json
+from committee.scheduling.stored import NotStored
+from verifier.steps.case import StepCase, StepSettings, wording
+from verifier.steps.plans import goals_of, texts
+from verifier.steps.protocol import Reviewer
+from verifier.steps.results import StepReview
+from verifier.steps.summaries import NO_ERROR, FirstErrorSummary, StepVerdictSummary
+from verifier.tasks import values
+from verifier.tasks.runner import Execute
+from verifier.tasks.task import Fields, Planned, ResultT, Summary, Task
+
+
+async def run_nothing(_: Json) -> Json:
+    """Stands in for the runner in a dry run or an audit."""
+    raise NotStored("a run of code")
+
+
+class SteppingTask(Task[ResultT]):
+    def __init__(self, settings: StepSettings, execute: Execute = run_nothing) -> None:
+        self.reviewer, self.judges = Reviewer(settings, execute), [settings.judge]
+        self.setup = Block(canonical_json({"task": self.name, "settings": settings.model_dump()}))
+
+    @classmethod
+    def from_setup(cls, setup: Block) -> Self:
+        return cls(StepSettings.model_validate(json.loads(setup.text)["settings"]))
+
+    def calls(self, fields: Fields) -> Mapping[str, Planned]:
+        reviews = len(fields.get("steps", [None]))
+        return {"step": Planned(self.judges[0], reviews * self.reviewer.most_calls, False)}
+
+    def read_label(self, value: object, fields: Fields) -> Any:
+        raise ValueError(f"The {self.name} task takes none. Withhold the column with --field label=")
+
+    def summary(self) -> Summary:
+        return StepVerdictSummary()
+
+
+class StepRow(Record):
+    problem: str
+    plan: list[str]
+    step: int
+    report: str
+    results: list[str] | None = None
+    failures: list[str] | None = None
+
+
+class StepTask(SteppingTask[StepReview]):
+    name = "step"
+    row_model = StepRow
+
+    def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
+        with within("plan"):
+            given["plan"] = goals_of(given["plan"])
+        with within("step"):
+            given["step"] = values.whole(given["step"], 1, len(given["plan"]))
+        for name in ("results", "failures"):
+            with within(name):
+                given[name] = texts(given.get(name, []), name)
+        return given
+
+    async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> StepReview:
+        plan, step = fields["plan"], fields["step"]
+        case = StepCase(**fields, goal=plan[step - 1], is_last=step == len(plan))
+        return await self.reviewer.review(run, f"step {step}", case)
+
+
+class StepsRow(Record):
+    problem: str
+    steps: list[str]
+
+
+class FirstError(Record):
+    """`first_error` counts from 0, and is None if every step was accepted."""
+
+    first_error: int | None
+    reviews: tuple[StepReview, ...]
+
+
+class StepsTask(SteppingTask[FirstError]):
+    name = "steps"
+    row_model = StepsRow
+    null_label = NO_ERROR
+
+    def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
+        with within("steps"):
+            if not (steps := texts(given["steps"], "steps")):
+                raise Broken("missing_value", "There are no steps. Fill them in or drop the row.")
+        return given | {"steps": steps}
+
+    def read_label(self, value: object, fields: Fields) -> int:
+        if str(value).strip().lower() in ("none", "null"):
+            return NO_ERROR
+        try:
+            return values.whole(value, NO_ERROR, last := len(fields["steps"]) - 1)
+        except Broken:
+            raise ValueError(
+                f"Write the first wrong step, from 0 to {last}, or null if there is none"
+            ) from None
+
+    async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> FirstError:
+        """In order, and no further than the first step that is not accepted."""
+        steps, reviews = fields["steps"], []
+        for index, report in enumerate(steps):
+            is_last, goal = index + 1 == len(steps), wording("any-step")
+            case = StepCase(fields["problem"], index + 1, goal, is_last, report, earlier_steps=steps[:index])
+            reviews.append(review := await self.reviewer.review(run, f"step {index + 1}", case))
+            if review.verdict != "ACCEPT":
+                return FirstError(
+                    first_error=(review.trace_back_to or review.step) - 1, reviews=tuple(reviews)
+                )
+        return FirstError(first_error=None, reviews=tuple(reviews))
+
+    def summary(self) -> FirstErrorSummary:
+        return FirstErrorSummary()
