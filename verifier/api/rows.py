@@ -19,7 +19,11 @@ Rows = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]] | str | Pa
 def single_row(task: Task[Any], arguments: Mapping[str, Any]) -> Row:
     """Without an id it gets one that no other call has, and so is a fresh sample."""
     named = {"id": uuid.uuid4().hex} if arguments.get("id") is None else {}
-    return RowMaker(task, {}).make({**arguments, **named}, f"{task.name}(), row", 0)
+    try:
+        return RowMaker(task, {}).make({**arguments, **named}, f"{task.name}(), row", 0)
+    except InputError as error:  # a call has arguments, and no rows
+        message = error.message.replace("(), row 0", "()").replace(" or drop the row", "")
+        raise InputError(error.code, message) from None
 
 
 def checked_rows(

@@ -21,6 +21,7 @@ LIKELY_OUTPUT_TOKENS = 2000
 _LIKELY_REPORT_TOKENS = 400
 # Another model's tokenizer may need more tokens for a reply than its author's did.
 _RETOKENIZED = 4
+_BYTES_A_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -48,6 +49,8 @@ async def forecast(
         seen.first_prompt = seen.first_prompt or next(iter(run.missing.values())).prompt
         try:
             requests = {name: _request(call, models) for name, call in run.missing.items()}
+            if not run.used:
+                _check_last_prompts(task.calls(row.fields), run.missing, models)
         except CallFailed:
             seen.survey.too_long.append(row.id)
         else:
@@ -60,6 +63,15 @@ async def forecast(
 
 def _request(call: Call[Any], models: Mapping[str, Model]) -> Request:
     return models[call.judge.model].request(call, call.prompt)
+
+
+def _check_last_prompts(
+    calls: Mapping[str, Planned], first: Mapping[str, Call[Any]], models: Mapping[str, Model]
+) -> None:
+    """Raises `CallFailed` where a row's first prompt fits, and the last that it may grow into does not."""
+    for name, call in first.items():
+        if (planned := calls.get(_kind(name))) and planned.growth:
+            models[call.judge.model].request(call, call.prompt.followed_by(" " * planned.growth))
 
 
 def _kind(name: str) -> str:
@@ -75,15 +87,17 @@ def _add_costs(
 ) -> None:
     """A call whose prompt is not known yet is taken as a known one, plus the replies that it may quote."""
     earlier_calls = earlier_output = 0
-    for kind, (judge, most, quotes_replies) in calls.items():
+    for kind, (judge, most, quotes_replies, growth) in calls.items():
         model, like = models[judge.model], ready.get(kind) or next(iter(ready.values()))
         limit, waits = model.output_limit(judge, like.schema), quotes_replies and kind not in ready
         if (count := most - answered[kind]) > 0:
             likely = Tokens(
-                likely_input_tokens(like.prompt) + waits * earlier_calls * _LIKELY_REPORT_TOKENS,
+                likely_input_tokens(like.prompt)
+                + growth // (2 * _BYTES_A_TOKEN)
+                + waits * earlier_calls * _LIKELY_REPORT_TOKENS,
                 min(limit, LIKELY_OUTPUT_TOKENS),
             )
-            worst = Tokens(token_bound(like).input + waits * earlier_output * _RETOKENIZED, limit)
+            worst = Tokens(token_bound(like).input + growth + waits * earlier_output * _RETOKENIZED, limit)
             seen.likely += Charge(1, model.price().cost(likely) if model.price else 0) * count
             seen.worst += (
                 Charge(1, model.dearest.worst(worst) if model.dearest else 0) * count * judge.max_attempts

@@ -1,11 +1,13 @@
 """The command that reviews one step."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from committee.calls.errors import InputError
 from verifier.cli.options import BaseUrl, CodeSeconds, Endpoints, RunCode, Runner, RuntimeImage, given
 from verifier.cli.terminal import say
 
@@ -71,6 +73,9 @@ def review_step(
                 id="review-step",
             )
 
-    review = anyio.run(reviewed)
+    try:
+        review = anyio.run(reviewed)
+    except InputError as error:
+        raise InputError(error.code, re.sub(r"^step\(\), field '(\w+)'", r"--\1", error.message)) from None
     say(json.dumps(review.model_dump(mode="json")) if as_json else review.markdown.rstrip("\n"))
     raise typer.Exit(int(review.verdict != "ACCEPT"))

@@ -8,7 +8,7 @@ from committee.calls.call import Block, Judge, Prompt, Record
 from committee.calls.text import fenced, packaged_prompt
 from verifier.steps.results import StepReview
 
-_TAG = re.compile(r"\[(verified|easy-verify|hard-verify)\]", re.IGNORECASE)
+TAG = re.compile(r"\[(verified|easy-verify|hard-verify)\]", re.IGNORECASE)
 
 
 class Sandbox(Record):
@@ -48,7 +48,7 @@ class StepCase:
 
     @property
     def untagged(self) -> bool:
-        return bool(self.plan) and not _TAG.search(self.report)
+        return bool(self.plan) and not TAG.search(self.report)
 
     def prompt(self, rules: str | None) -> Prompt:
         """What the reviews of all steps share comes first."""

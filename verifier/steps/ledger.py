@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from verifier.steps.case import Exchange, StepCase
+from verifier.steps.claims import restates
 from verifier.steps.results import StepReview, VerifiedResult
 from verifier.steps.turns import Impasse, Solution, Turn
 
@@ -58,21 +59,28 @@ class Ledger:
     def record(self, report: str, review: StepReview) -> None:
         self.exchanges.append(Exchange(report=report, review=review))
         self.log.append(self.exchanges[-1])
+        for search in review.searches:
+            if found := search.counterexample:
+                self._results = [one for one in self._results if not restates(one.text, search.claim)]
+                if (failure := f'"{search.claim}" is refuted by: {found.object}') not in self.failures:
+                    self.failures.append(failure)
 
     def advance(self, *, overruled: bool = False) -> None:
         """The latest reply becomes the step's report."""
         if overruled:
             self.overruled.add(self.step)
-        self.reports.append(self.exchanges[-1].report if self.exchanges else "")
+        self.reports.append(self.exchanges[-1].report)
         self._leave_step()
 
     def trace_back(self, step: int, reason: str) -> None:
         self.failures.append(f"Step {self.step} was traced back to step {step}: {reason}")
         self._restart(step)
-        self._results = [result for result in self._results if result.step < step]
 
     def replan(self, plan: Sequence[str], reason: str) -> None:
-        """Steps stand as far as the plans agree. Their results were sound, and stay in any case."""
+        """Steps stand as far as the plans agree.
+
+        No trace-back could reach the others' results, so those go.
+        """
         same = itertools.takewhile(lambda goals: goals[0] == goals[1], zip(self.plan, plan, strict=False))
         self.failures.append(f"The plan was changed at step {self.step}: {reason}")
         self._restart(min(len([*same]) + 1, self.step, len(plan)))
@@ -98,5 +106,6 @@ class Ledger:
 
     def _restart(self, step: int) -> None:
         self._leave_step()
+        self._results = [result for result in self._results if result.step < step]
         del self.reports[step - 1 :]
         self.overruled = {earlier for earlier in self.overruled if earlier < step}

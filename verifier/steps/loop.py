@@ -7,6 +7,7 @@ import copy
 import itertools
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,12 @@ import anyio
 from pydantic import Field, ValidationError
 
 from committee.calls.call import Record, Run
-from committee.calls.errors import CallFailed, VerifierError
+from committee.calls.errors import CallFailed, InputError, VerifierError
 from committee.calls.model import Model
 from committee.calls.secrets import Screen
 from committee.calls.shapes import Broken, within
 from committee.calls.text import encodable, shortened
+from committee.scheduling.stored import NotStored
 from verifier.steps.ledger import Ledger
 from verifier.steps.plans import MOST_STEPS, goals_of
 from verifier.steps.protocol import Reviewer
@@ -28,7 +30,7 @@ from verifier.steps.tasks import SteppingTask
 from verifier.steps.turns import Cause, Impasse, Reasoner, Solution, Supervisor, Turn
 from verifier.tasks.task import Fields
 
-_BLOCKED = re.compile(r"\[plan-blocked:([^\]]{0,2000})\]", re.IGNORECASE)
+_BLOCKED = re.compile(r"\[plan-blocked:(.*)", re.IGNORECASE)
 _Count = Annotated[int, Field(ge=0, le=MOST_STEPS)]
 
 
@@ -54,6 +56,8 @@ class SolveTask(SteppingTask[Solution]):
     _supervisor: Supervisor | None = None
 
     def around(self, reasoner: Reasoner, supervisor: Supervisor | None) -> Self:
+        if not callable(reasoner) or not (supervisor is None or callable(supervisor)):
+            raise InputError("invalid_option", "Give the reasoner, and any supervisor, as an async function.")
         task = copy.copy(self)
         task._reasoner, task._supervisor = reasoner, supervisor
         return task
@@ -109,7 +113,8 @@ class _Loop:
                     "timeouts", f"The reasoner timed out {self.limits.max_timeouts} times in a row."
                 )
             if blocked := _BLOCKED.search(report):
-                return self._impasse("plan_blocked", blocked[1].strip())
+                reason = (blocked[1].rpartition("]")[0] or blocked[1]).strip()
+                return Impasse(cause="plan_blocked", reason=reason, report=report, turn=ledger.turn())
             review = await self.reviewer.review(self.run, name, ledger.case(report))
             ledger.record(report, review)
             if review.verdict == "ACCEPT":
@@ -124,9 +129,7 @@ class _Loop:
         )
 
     async def supervised(self, impasse: Impasse) -> Impasse | None:
-        name = f"step {self.ledger.step} supervisor {next(self._turns)}"
-        advice = await self.run.once(name, impasse.model_dump(mode="json"), partial(self._advice, impasse))
-        if advice is None:
+        if (advice := await self._consulted(impasse)) is None:
             return impasse
         if isinstance(advice, int):
             return self._trace_back(advice, impasse.reason)
@@ -150,24 +153,44 @@ class _Loop:
     def _impasse(self, cause: Cause, reason: str) -> Impasse:
         return Impasse(cause=cause, reason=reason, turn=self.ledger.turn())
 
+    async def _consulted(self, impasse: Impasse) -> Any:
+        """A stop that an earlier start was advised of is not final: the supervisor is asked again."""
+        name, was_asked = f"step {self.ledger.step} supervisor {next(self._turns)}", False
+
+        async def ask() -> Any:
+            nonlocal was_asked
+            was_asked = True
+            return await self._advice(impasse)
+
+        advice, starts = None, itertools.count(1)
+        with suppress(NotStored):  # an audit has come to the last stop
+            while advice is None and not was_asked:
+                advice = await self.run.once(
+                    f"{name} start {next(starts)}", impasse.model_dump(mode="json"), ask
+                )
+        return advice
+
     async def _report(self, name: str) -> str | None:
-        """None after too many timeouts, which use no round."""
-        turn = self.ledger.turn()
-        for attempt in range(1, self.limits.max_timeouts + 1):
-            report = await self.run.once(
-                f"{name} reasoner {attempt}", turn.model_dump(mode="json"), partial(self._reply, turn)
+        """None after too many timeouts, which use no round. One under a shorter limit no longer counts."""
+        turn, timeouts, attempts = self.ledger.turn(), 0, itertools.count(1)
+        while timeouts < self.limits.max_timeouts:
+            fetch = partial(self._reply, turn)
+            reply = await self.run.once(
+                f"{name} reasoner {next(attempts)}", turn.model_dump(mode="json"), fetch
             )
-            if report is not None:
-                return str(report)
+            if isinstance(reply, str):
+                return reply
+            timeouts += reply >= self.limits.reasoner_seconds
         return None
 
-    async def _reply(self, turn: Turn) -> str | None:
+    async def _reply(self, turn: Turn) -> str | float:
+        """The report, or the seconds after which it was given up."""
         assert self.reasoner
         try:
             with anyio.fail_after(self.limits.reasoner_seconds):
                 report = await self.reasoner(turn)
         except TimeoutError:
-            return None
+            return self.limits.reasoner_seconds
         except Exception as error:
             raise _failed("reasoner", error) from error
         if not isinstance(report, str) or not report.strip():
@@ -182,6 +205,9 @@ class _Loop:
             advice = await self.supervisor(impasse)
         except Exception as error:
             raise _failed("supervisor", error) from error
+        if advice == "overrule" and not impasse.turn.exchanges:
+            message = "There is no review to overrule. Return a plan (the same one will do), a step or None."
+            raise CallFailed("supervisor_failed", message)
         if (
             advice is None
             or advice == "overrule"

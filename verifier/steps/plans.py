@@ -3,13 +3,17 @@
 import re
 
 from committee.calls.shapes import Broken, within
-from committee.calls.text import encodable
+from committee.calls.text import encodable, shortened
 from verifier.steps.results import VerifiedResult
 from verifier.tasks import values
 
 MOST_STEPS = 1000
 
-_NUMBERED = re.compile(r"^[#*\- ]{0,8}(?:step )?(\d{1,4})[.):]\**[ \t]+", re.IGNORECASE | re.MULTILINE)
+_NUMBERED = re.compile(
+    r"^(?P<indent>[ \t]*)(?P<style>[#*\- ]{0,8}(?P<word>step )?)(?P<number>\d{1,4})"
+    r"\**(?P<sign>[.):]|(?(word)|(?!)))\**(?=\s|$)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def texts(given: object, what: str) -> list[str]:
@@ -27,19 +31,25 @@ def texts(given: object, what: str) -> list[str]:
 def goals_of(plan: object) -> list[str]:
     """From a list, from text whose steps are numbered from 1, or else from its lines."""
     if isinstance(plan := values.decoded(plan), str):
-        marks: list[re.Match[str]] = []
-        for mark in _NUMBERED.finditer(plan):
-            # A list inside a goal starts again from 1, or is indented further.
-            if int(mark[1]) == len(marks) + 1 and (not marks or _indent(mark) == _indent(marks[0])):
-                marks.append(mark)
-        ends = [*(mark.start() for mark in marks[1:]), len(plan)]
-        numbered = [plan[mark.end() : end] for mark, end in zip(marks, ends, strict=False)]
-        plan = numbered or [line for line in plan.splitlines() if line.strip()]
+        plan = _numbered(plan) or [line for line in plan.splitlines() if line.strip()]
     goals = [goal.strip().replace("\r\n", "\n") for goal in texts(plan, "goals")]
     if not goals or not all(goals):
         raise Broken("invalid_field", "Give a goal for each step, and leave none blank.")
     return goals
 
 
-def _indent(mark: re.Match[str]) -> int:
-    return len(mark[0]) - len(mark[0].lstrip())
+def _numbered(plan: str) -> list[str]:
+    """A list inside a goal is numbered in another style, or is indented further."""
+    found = list(_NUMBERED.finditer(plan))
+    marks = [mark for mark in found if len(mark["indent"]) <= len(found[0]["indent"])]
+    if [int(mark["number"]) for mark in marks] != [*range(1, len(marks) + 1)]:
+        marks = [mark for mark in marks if mark.group("style", "sign") == found[0].group("style", "sign")]
+    numbers = [int(mark["number"]) for mark in marks]
+    if numbers not in ([*range(1, len(marks) + 1)], [1] * len(marks)):  # Markdown counts for itself
+        listed = shortened(", ".join(map(str, numbers)), 60)
+        raise Broken(
+            "invalid_field",
+            f"Its steps are numbered {listed}. Number them from 1, and indent any list inside one.",
+        )
+    ends = [*(mark.start() for mark in marks[1:]), len(plan)]
+    return [plan[mark.end() : end] for mark, end in zip(marks, ends, strict=False)]

@@ -10,10 +10,11 @@ from committee.calls.shapes import Json
 from committee.calls.text import fenced
 from verifier.steps import replies
 from verifier.steps.case import Sandbox, StepCase, StepSettings, bullets, sections, wording
+from verifier.steps.claims import SHARPNESS, one_sided_claims, refuted_before, restates
 from verifier.steps.markdown import review_markdown, search_markdown
 from verifier.steps.replies import MOST_CLAIMS, MOST_EXTREMAL_CLAIMS, CheckedClaim, ExtremalClaim
 from verifier.steps.results import Claim, CodeRun, Counterexample, Search, StepReview
-from verifier.steps.ruling import SHARPNESS, one_sided_claims, ruled
+from verifier.steps.ruling import ruled
 from verifier.tasks.runner import Execute
 
 _RUN_LIMITS = {
@@ -42,12 +43,14 @@ class Reviewer:
         )
         said = await run.ask(name, call)
         to_check = () if said.misreading else said.claims
-        to_refute = () if said.misreading else one_sided_claims(case, said)
+        refuted = [] if said.misreading else refuted_before(case, said)
+        one_sided = () if said.misreading else one_sided_claims(case, said)
+        to_refute = [one for one in one_sided if not any(restates(one.claim, it.claim) for it in refuted)]
         checks = [self._check(run, f"{name} claim {n}", one) for n, one in enumerate(to_check, 1)]
         hunts = [self._search(run, f"{name} search {n}", case, one) for n, one in enumerate(to_refute, 1)]
         found: list[Claim | Search] = await run.all([*checks, *hunts])
         claims = [one for one in found if isinstance(one, Claim)]
-        searches = [one for one in found if isinstance(one, Search)]
+        searches = refuted + [one for one in found if isinstance(one, Search)]
         review = ruled(case, said, claims, searches)
         return review.model_copy(update={"markdown": review_markdown(review)})
 

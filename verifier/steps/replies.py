@@ -3,6 +3,7 @@
 A verdict is a field, and is never looked for in prose.
 """
 
+import re
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
@@ -17,7 +18,11 @@ from verifier.steps.results import ClaimTag, GoalMet, ResultTag, RunOutcome, Ste
 
 MOST_CLAIMS = 12
 MOST_EXTREMAL_CLAIMS = 4
-_NOTHING = ("", "none", "(none)", "null", "n/a", "ok", "no issue", "no issues")
+_NOTHING = re.compile(
+    r"(none|null|n/a|nothing|ok|consistent|not applicable"
+    r"|no (issue|gap|code( issue)?|problem|inconsistenc(y|ie))s?)?"
+    r"( (was |were )?(found|noted|identified|detected|provided|given|present))?"
+)
 _Found = Literal["FOUND_COUNTEREXAMPLE"]
 _NotFound = Literal["NOT_FOUND"]
 
@@ -37,7 +42,7 @@ def _said(text: str) -> str:
 
 
 def _if_anything(text: str | None) -> str | None:
-    return None if text is None or text.strip(" .\n").lower() in _NOTHING else encodable(text)
+    return None if text is None or _NOTHING.fullmatch(text.strip(" ().\n").lower()) else encodable(text)
 
 
 _Text = Annotated[str, AfterValidator(_said)]

@@ -1,36 +1,18 @@
 """Holding a reviewer's word to the rules. Code can only make a review stricter, and never accepts for it."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from verifier.steps.case import StepCase
-from verifier.steps.replies import MOST_EXTREMAL_CLAIMS, Assessment, ExtremalClaim, ProposedResult
-from verifier.steps.results import Claim, ResultTag, Search, StepReview, StepVerdict, VerifiedResult
-
-SHARPNESS = re.compile(
-    r"\b(sharp|tight|optimal|largest|smallest|unbeatable|best possible|necessary and sufficient)\b",
-    re.IGNORECASE,
-)
+from verifier.steps.claims import results_of
+from verifier.steps.replies import Assessment
+from verifier.steps.results import Claim, Search, StepReview, StepVerdict
 
 
 class _Ruling(NamedTuple):
     verdict: StepVerdict
     reason: str
     trace_back_to: int | None = None
-
-
-def one_sided_claims(case: StepCase, said: Assessment) -> list[ExtremalClaim]:
-    """Where the reviewer lists no extremal claim at all, the report's own words decide."""
-    if said.extremal_claims or not case.plan:
-        return [claim for claim in said.extremal_claims if not claim.both_directions_proved]
-    sentences = dict.fromkeys(filter(SHARPNESS.search, re.split(r"(?<=[.!?])\s+|\n\s*\n", case.report)))
-    return [
-        ExtremalClaim(
-            claim=one, assumptions=None, method=None, both_directions_proved=False, plan_rests_on_it=False
-        )
-        for one in [*sentences][-MOST_EXTREMAL_CLAIMS:]  # a report's conclusions come last
-    ]
 
 
 def ruled(
@@ -40,6 +22,8 @@ def ruled(
     notes = []
     if ruling.verdict != said.verdict:
         notes.append(f"The rules changed the reviewer's verdict, whose ground was: {said.reason}")
+    if ruling.verdict == "ACCEPT" and said.gap:
+        notes.append(f"The reviewer found the goal met, and wrote as the gap: {said.gap}")
     if case.untagged:
         notes.append("The report tags none of its conclusions as [verified], [easy-verify] or [hard-verify].")
     unrefuted = [search.claim for search in searches if not search.counterexample]
@@ -63,7 +47,7 @@ def ruled(
         searches=tuple(searches),
         results=()
         if said.misreading
-        else tuple(_results(case, said, claims, searches, may_answer=may_answer)),
+        else tuple(results_of(case.step, said, claims, searches, may_answer=may_answer)),
     )
 
 
@@ -97,40 +81,3 @@ def _ruling(case: StepCase, said: Assessment, claims: Sequence[Claim], searches:
 def _goal_failed(case: StepCase, said: Assessment, gap: str) -> str:
     asked, produced, gap = (text.strip().rstrip(".") for text in (case.goal, said.achieved, gap))
     return f"Goal Gate FAILED. Asked: {asked}. Produced: {produced}. Gap: {gap}."
-
-
-def _results(
-    case: StepCase, said: Assessment, claims: Sequence[Claim], searches: Sequence[Search], *, may_answer: bool
-) -> Iterator[VerifiedResult]:
-    refuted = [search.claim for search in searches if search.counterexample]
-    # The reviewer listed its results before it knew that something in the report is false.
-    is_shaken = refuted or any(claim.run and claim.run.outcome == "disagrees" for claim in claims)
-    tags: dict[str, ResultTag] = {}
-    for result in said.results:
-        if any(_overlap(result.text, claim) for claim in refuted):
-            continue
-        is_unproved = (
-            (result.tag == "Answer" and not may_answer)
-            or (result.tag == "Lemma" and _is_one_sided(result, searches))
-            or (result.tag in ("Lemma", "Computation") and is_shaken)
-        )
-        tags[result.text] = "Conjecture" if is_unproved else result.tag
-    for search in searches:
-        is_listed = any(tag == "Conjecture" and _overlap(text, search.claim) for text, tag in tags.items())
-        if not search.counterexample and not is_listed:
-            yield VerifiedResult(tag="Conjecture", text=search.claim, step=case.step)
-    yield from (VerifiedResult(tag=tag, text=text, step=case.step) for text, tag in tags.items())
-
-
-def _is_one_sided(result: ProposedResult, searches: Sequence[Search]) -> bool:
-    sounds_sharp = bool(searches and SHARPNESS.search(result.text))
-    return (
-        result.needs_unproved_direction
-        or sounds_sharp
-        or any(_overlap(result.text, one.claim) for one in searches)
-    )
-
-
-def _overlap(first: str, second: str) -> bool:
-    first, second = ("".join(text.lower().split()).rstrip(".") for text in (first, second))
-    return first in second or second in first

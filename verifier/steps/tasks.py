@@ -19,6 +19,8 @@ from verifier.tasks import values
 from verifier.tasks.runner import Execute
 from verifier.tasks.task import Fields, Planned, ResultT, Summary, Task
 
+_FENCE_BYTES = 100
+
 
 async def run_nothing(_: Json) -> Json:
     """Stands in for the runner in a dry run or an audit."""
@@ -35,8 +37,9 @@ class SteppingTask(Task[ResultT]):
         return cls(StepSettings.model_validate(json.loads(setup.text)["settings"]))
 
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
-        reviews = len(fields.get("steps", [None]))
-        return {"step": Planned(self.judges[0], reviews * self.reviewer.most_calls, False)}
+        steps = fields.get("steps", [""])
+        growth = sum(len(step.encode()) + _FENCE_BYTES for step in steps[1:])
+        return {"step": Planned(self.judges[0], len(steps) * self.reviewer.most_calls, False, growth)}
 
     def read_label(self, value: object, fields: Fields) -> Any:
         raise ValueError(f"The {self.name} task takes none. Withhold the column with --field label=")

@@ -29,10 +29,14 @@ class Turn(Record):
 
 
 class Impasse(Record):
-    """Why the loop cannot go on with this plan."""
+    """Why the loop cannot go on with this plan.
+
+    `report` is the one in which the reasoner said so, if it did.
+    """
 
     cause: Cause
     reason: str
+    report: str | None = None
     turn: Turn = Field(repr=False)
 
 

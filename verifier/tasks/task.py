@@ -17,6 +17,7 @@ class Planned(NamedTuple):
     judge: Judge
     most: int = 1
     quotes_replies: bool = True  # its prompt may hold the replies to the kinds before it
+    growth: int = 0  # the most bytes by which a later prompt exceeds the first
 
 
 class Summary(Protocol):

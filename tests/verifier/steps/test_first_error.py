@@ -108,3 +108,12 @@ def test_real_solutions_give_the_figures_of_the_table(cli, server, name):
         wanted |= {"false_alarm_rate": 1 - sum(quiet) / len(quiet), "f1": harmonic}
     assert {key: ran.summary["agreement"][key] for key in wanted} == pytest.approx(wanted)
     assert 0.6 < wanted["exact_step_accuracy"] < 0.9
+
+
+def test_a_dry_run_sees_that_a_later_step_will_not_fit(cli):
+    rows = [
+        {"id": name, "problem": "P", "steps": ["word " * 2000] * count}
+        for name, count in (("short", 2), ("long", 10))
+    ]
+
+    assert "1 row: long" in cli.batch(rows, *STEPS, "--context-tokens", 12_000, "--dry-run").out

@@ -9,9 +9,12 @@ import pytest
 
 from tests.support.command import ROOT
 from tests.support.fake_server import Answer
+from tests.support.schema_judge import duty
 from tests.support.scoring import fenced
-from tests.support.stepping import PLAN, result, said, step_of
+from tests.support.stepping import FOUND, NOT_FOUND, PLAN, extremal, result, said, step_of
 from verifier import CallFailed, InputError
+from verifier.api.tasks import task_of_setup
+from verifier.batch.audit import audit
 
 
 class Reasoner:
@@ -137,11 +140,11 @@ async def test_any_other_failure_of_the_reasoner_is_raised_once_and_a_resume_goe
 
 
 async def test_the_reasoner_can_say_that_the_plan_is_blocked(solve, server):
-    solution = await solve(reasoner=Reasoner("No. [plan-blocked: there is no bound]"))
+    solution = await solve(reasoner=Reasoner("No. [plan-blocked: no bound on [0,1] exists]"))
 
     assert (solution.impasse.cause, solution.impasse.reason, server.requests) == (
         "plan_blocked",
-        "there is no bound",
+        "no bound on [0,1] exists",
         [],
     )
 
@@ -154,7 +157,7 @@ async def test_a_new_plan_keeps_the_steps_that_it_shares(solve):
     )
 
     assert [turn.goal for turn in reasoner.turns] == [*PLAN[:2], "Other.", "End."]
-    assert solution.status == "completed"
+    assert (solution.status, [one.text for one in solution.results]) == ("completed", ["R1", "R3", "R4"])
 
 
 async def test_a_supervisor_gets_three_new_plans(solve):
@@ -209,3 +212,30 @@ def test_the_example_killed_half_way_asks_nothing_twice(cli):
     # The last question before the kill may not have been answered, and only that one can come again.
     assert whole in ([*before[:-1], *after], [*before, *after])
     assert "1 verdicts follow" in cli("audit", "run").out
+
+
+async def test_a_refuted_claim_leaves_the_ledger_and_cannot_be_accepted_later(make, server):
+    searches, listed = [NOT_FOUND, FOUND], said(extremal_claims=[extremal("7 is least.")])
+    reviews = [listed, listed, said(results=[result("Lemma", "7 is least")]), said()]
+    server.respond = lambda asked: Answer((reviews if duty(asked) == "step_review" else searches).pop(0))
+
+    solution = await make().solve("P", plan=PLAN[:2], reasoner=Reasoner())
+
+    assert [one.review.verdict for one in solution.log] == ["ACCEPT", "CHALLENGE", "CHALLENGE", "ACCEPT"]
+    assert (solution.results, solution.failures) == ((), ('"7 is least." is refuted by: n = 9.',))
+
+
+async def test_more_time_or_new_advice_gets_a_stopped_loop_going(make, server, tmp_path):
+    verifier, reasoner = make(journal=tmp_path), Reasoner(None, None, None, "[plan-blocked: no]")
+    server.respond = lambda _: Answer(said())
+
+    async def ending(**arguments):
+        solution = await verifier.solve("P", plan=PLAN, reasoner=reasoner, id=1, **arguments)
+        assert (await audit(tmp_path, task_of_setup)).confirmed == 1
+        return solution.impasse.cause if solution.impasse else solution.status
+
+    assert await ending(reasoner_seconds=0.05) == "timeouts"
+    assert await ending(supervisor=supervising(None)) == "plan_blocked"
+    with pytest.raises(CallFailed, match="no review to overrule"):
+        await ending(supervisor=supervising("overrule"))
+    assert await ending(supervisor=supervising(PLAN)) == "completed"

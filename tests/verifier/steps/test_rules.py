@@ -13,6 +13,7 @@ from tests.support.schema_judge import duty
 from tests.support.scoring import fenced
 from tests.support.stepping import FOUND, NOT_FOUND, PLAN, claim, extremal, replying, result, said
 from verifier import CallFailed, InputError, RunStopped
+from verifier.steps.plans import goals_of
 
 REPORT = "[hard-verify] It is at least 3."
 MINIMUM = "The minimum is 3 for odd n."
@@ -328,3 +329,60 @@ def test_the_command_prints_the_review_and_says_by_its_status(cli, server, reply
 
     assert (ran.code, ran.out.startswith("# Verification: Step 2\n")) == (code, code != 2)
     assert fenced(server.requests[0], "established results") == "- [Lemma] Known."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        said(results=[result("Answer", "It is 7.", one_sided=True)]),
+        said(results=[result("Lemma", "7 is optimal.")], extremal_claims=[extremal("Another.", proved=True)]),
+    ],
+    ids=["flagged but not listed", "listed beside another"],
+)
+async def test_5_a_claim_that_is_left_off_the_list_is_searched_too(review, reply):
+    assert (await review(reply, FOUND, step=3)).verdict == "CHALLENGE"
+
+
+async def test_5_the_proved_half_stays_a_lemma(review):
+    whole = "f(n) <= 2n, and this bound is tight"
+
+    found = await review(said(extremal_claims=[extremal(whole)], results=[result("Lemma", "f(n) <= 2n")]))
+
+    assert tagged(found) == [f"[Conjecture] {whole}", "[Lemma] f(n) <= 2n"]
+
+
+async def test_a_definition_starts_no_search_and_a_faulted_claim_is_no_lemma(review):
+    reply = said(
+        "CHALLENGE",
+        claims=[claim("Primes are odd.", issue="Not 2.")],
+        results=[result("Lemma", "Primes are odd.")],
+    )
+
+    found = await review(reply, report="[hard-verify] Let p be the smallest factor.")
+
+    assert (tagged(found), found.searches) == (["[Conjecture] Primes are odd."], ())
+
+
+async def test_saying_that_nothing_is_wrong_is_no_issue(review):
+    assert (await review(said(inconsistency="None found.", code_issue="No code."))).verdict == "ACCEPT"
+
+
+@pytest.mark.parametrize(
+    ("plan", "goals"),
+    [
+        ("1. a\n1. b\n1. c", ["a", "b", "c"]),
+        ("\n".join(f"{n:2}. g" for n in range(1, 12)), ["g"] * 11),
+        ("## Step 1:\na\n## Step 2\nb", ["a", "b"]),
+        ("**Step 1**: a\n  more\n**Step 2**: b", ["a\n  more", "b"]),
+        ("1. Cases:\n1) odd\n2) even\n2. End.", ["Cases:\n1) odd\n2) even", "End."]),
+        ("3 is prime\n2.5 is not", ["3 is prime", "2.5 is not"]),
+    ],
+)
+def test_numbered_plans_are_read_as_people_write_them(plan, goals):
+    assert goals_of(plan) == goals
+
+
+@pytest.mark.parametrize("plan", ["0. a\n1. b\n2. c", "1. a\n2. b\n4. c"])
+async def test_a_plan_whose_numbers_would_mislead_is_refused(review, plan):
+    with pytest.raises(InputError, match="Number them from 1"):
+        await review(said(), plan=plan)
