@@ -1,0 +1,88 @@
+"""Whether a patch changes what the project depends on."""
+
+import json
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from verifier.workunits.documents.policy import Execution
+from verifier.workunits.observations import Observation, fault, inline, judged, listed
+from verifier.workunits.patches.tree import File, Tree
+from verifier.workunits.paths import covered, matches
+
+_REQUIREMENT_LISTS = ("*requirements*.txt", "*requirements*.in", "*constraints*.txt")
+_MANIFESTS: Mapping[str, Callable[[str], Any]] = {
+    "pyproject.toml": tomllib.loads,
+    "Cargo.toml": tomllib.loads,
+    "package.json": json.loads,
+}
+# Any change to these counts, because they are programs or hold nothing else.
+_OPAQUE = (
+    *("setup.py", "setup.cfg", "Pipfile", "environment.yml", "environment.yaml", "uv.toml", "pylock*.toml"),
+    *("*.lock", "*-lock.json", "*-lock.yaml", "go.mod", "go.sum", "Gemfile", "pom.xml", "build.gradle*"),
+    ".gitmodules",
+)
+# A manifest's key counts if it holds one of these: what is required, or where it comes from.
+_KEY_WORDS = (
+    *("dependenc", "requires", "build-backend", "overrides", "resolutions"),
+    *("uv.sources", "index", "poetry.source", "pdm.source", "patch."),
+)
+
+
+def check_dependencies(pinned: Tree, patched: Tree, paths: list[str], execution: Execution) -> Observation:
+    changes = {
+        path: change
+        for path in paths
+        if (change := _change(path, pinned.get(path), patched.get(path), execution.dependency_files))
+    }
+    faults = [
+        fault("policy", f"{path} changes dependencies: {what}.", path) for path, what in changes.items()
+    ]
+    evidence = inline("dependency-changes", "static_analysis", changes)
+    seen = judged("dependency-changes", "policy", "No dependency changes.", faults, evidence)
+    if not faults or execution.dependency_changes == "reject":
+        return seen
+    allowed = execution.dependency_changes == "allow"
+    findings = [item.model_copy(update={"severity": "info" if allowed else "medium"}) for item in faults]
+    return replace(seen, outcome="passed" if allowed else "escalated", findings=findings)
+
+
+def _change(path: str, before: File | None, after: File | None, also: list[str]) -> str | None:
+    if before and after and before.data == after.data:
+        return None
+    name = path.rpartition("/")[2]
+    if covered(path, also) or matches(name, _OPAQUE):
+        return "the file is edited"
+    if name not in _MANIFESTS and not matches(path, _REQUIREMENT_LISTS):
+        return None
+    try:
+        old, new = _declared(name, before), _declared(name, after)
+    except (ValueError, RecursionError):
+        return "the file cannot be parsed"
+    sides = (("adds", new - old), ("removes", old - new))
+    return "; ".join(f"{verb} {listed(sorted(items))}" for verb, items in sides if items)
+
+
+def _declared(name: str, file: File | None) -> set[str]:
+    if file is None:
+        return set()
+    text = file.data.decode("utf-8-sig")
+    if name not in _MANIFESTS:
+        return {line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")}
+    return {
+        f"{value!a} ({key})"
+        for key, value in _leaves(_MANIFESTS[name](text), "")
+        if any(word in key.lower() for word in _KEY_WORDS)
+    }
+
+
+def _leaves(value: object, key: str) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, key)
+    else:
+        yield key, value

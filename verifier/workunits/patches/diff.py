@@ -1,0 +1,174 @@
+"""A strict reader of unified diffs.
+
+The scope is checked on the very changes that are applied, so no header can say one thing to the check
+and another to the tests. Whatever `git apply` might understand differently is refused.
+"""
+
+import codecs
+import re
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from verifier.workunits.paths import stays_inside
+
+_HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_HEADER = re.compile(
+    rb"(old mode|new mode|new file mode|deleted file mode|rename from|rename to|copy from|copy to"
+    rb"|similarity index|dissimilarity index|index) (.*)\n"
+)
+_QUOTED = rb'"(?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*"'
+_FILE_MODES = (b"100644", b"100755")
+_LONGEST_PATH = 1024
+
+
+class BadPatch(Exception):
+    """The patch cannot be read or applied. That is a finding about the candidate, not bad input."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hunk:
+    """The starts count from 0. Each line is a sign (space, - or +) and its text, with its newline."""
+
+    old_start: int
+    new_start: int
+    lines: tuple[bytes, ...]
+
+    def side(self, signs: bytes) -> list[bytes]:
+        return [line[1:] for line in self.lines if line[0] in signs]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """`old` is None for a new file, and `new` for a deleted one."""
+
+    old: str | None
+    new: str | None
+    hunks: tuple[Hunk, ...]
+    mode: str | None = None
+    copied: bool = False
+
+    @property
+    def paths(self) -> set[str]:
+        return {path for path in (self.old, self.new) if path}
+
+
+def touched(changes: list[Change]) -> list[str]:
+    return sorted({path for change in changes for path in change.paths})
+
+
+def parse_diff(data: bytes) -> list[Change]:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if data.count(b"\r\n") == data.count(b"\n"):  # the headers too, so an editor did this
+        data = data.replace(b"\r\n", b"\n")
+    lines = deque(line + b"\n" for line in data.removesuffix(b"\n").split(b"\n"))
+    total, changes = len(lines), []
+    try:
+        while lines:
+            if lines[0] == b"\n" or (lines[0].startswith(b"diff -") and lines[0][5:7] != b"--"):
+                lines.popleft()
+            else:
+                changes.append(_change(lines))
+    except BadPatch as problem:
+        raise BadPatch(f"Near line {min(total - len(lines) + 1, total)} of the patch: {problem}") from None
+    if not changes:
+        raise BadPatch("The patch is empty.")
+    written = Counter(
+        path for change in changes for path in ({change.new} if change.copied else change.paths)
+    )
+    if repeated := [path for path, count in written.items() if count > 1]:
+        raise BadPatch(f"The patch changes {repeated[0]} twice. Make one diff against the pinned revision.")
+    return changes
+
+
+def _change(lines: deque[bytes]) -> Change:
+    title = _take(lines, b"diff --git ")
+    headers = _headers(lines) if title else {}
+    if lines and lines[0].startswith((b"GIT binary patch", b"Binary files ")):
+        raise BadPatch("Binary changes cannot be reviewed. Leave them out.")
+    names = _names_in_git_header(title, headers) if title else None
+    hunks = []
+    if (minus := _take(lines, b"--- ")) and (plus := _take(lines, b"+++ ")):
+        marked = _side(minus, "a/"), _side(plus, "b/")
+        if marked != (names or marked) or not any(marked) or (not names and len({*marked} - {None}) > 1):
+            raise BadPatch("The headers disagree about the file's name.")
+        names = marked
+        while lines and lines[0].startswith(b"@@"):
+            hunks.append(_hunk(lines))
+    if names is None:
+        raise BadPatch("This is no header, and no hunk counts it. Submit what `git diff` prints.")
+    mode = headers.get("new mode") or headers.get("new file mode")
+    if not any(hunk.side(b"+-") for hunk in hunks) and (minus or (names[0] == names[1] and not mode)):
+        raise BadPatch("A file is named, but nothing in it changes.")
+    return Change(*names, tuple(hunks), mode.decode() if mode else None, "copy from" in headers)
+
+
+def _take(lines: deque[bytes], prefix: bytes) -> bytes | None:
+    return lines.popleft()[len(prefix) : -1] if lines and lines[0].startswith(prefix) else None
+
+
+def _headers(lines: deque[bytes]) -> dict[str, bytes]:
+    headers: dict[str, bytes] = {}
+    while lines and (match := _HEADER.fullmatch(lines[0])):
+        key, value = match[1].decode(), match[2]
+        mode = value if key.endswith("mode") else value.partition(b" ")[2] if key == "index" else None
+        if mode and mode not in _FILE_MODES:
+            raise BadPatch("Only regular files may change, and not symlinks or submodules.")
+        if key in headers:
+            raise BadPatch(f"The header '{key}' is given twice.")
+        headers[key] = value
+        lines.popleft()
+    return headers
+
+
+def _names_in_git_header(title: bytes, headers: dict[str, bytes]) -> tuple[str | None, str | None]:
+    kinds = {*headers} - {"old mode", "new mode", "similarity index", "dissimilarity index", "index"}
+    if kinds in ({"rename from", "rename to"}, {"copy from", "copy to"}):
+        source, target = (headers[key] for key in sorted(kinds))
+        spelled = [
+            b'"' + prefix + name[1:] if name.startswith(b'"') else prefix + name
+            for prefix, name in ((b"a/", source), (b"b/", target))
+        ]
+        if title == b" ".join(spelled):
+            return _path(source), _path(target)
+    elif kinds in (set(), {"new file mode"}, {"deleted file mode"}):
+        middle = len(title) // 2  # a name may hold spaces, but both names are the same
+        old, new = _path(title[:middle], "a/"), _path(title[middle + 1 :], "b/")
+        if old == new:
+            return None if "new file mode" in kinds else old, None if "deleted file mode" in kinds else new
+    raise BadPatch("The headers disagree about what happens to the file.")
+
+
+def _side(text: bytes, prefix: str) -> str | None:
+    name = text.partition(b"\t")[0]  # a time may follow
+    return None if name == b"/dev/null" else _path(name, prefix)
+
+
+def _path(name: bytes, prefix: str = "") -> str:
+    if len(name) > _LONGEST_PATH:
+        raise BadPatch(f"A path is over {_LONGEST_PATH:,} bytes.")
+    if re.fullmatch(_QUOTED, name):
+        name = name[1:-1].decode("unicode_escape").encode("latin-1")
+    path = name.decode(errors="surrogateescape")
+    if not path.startswith(prefix):
+        raise BadPatch("Paths must start with a/ and b/, as `git diff` writes them.")
+    path = path.removeprefix(prefix)
+    if not stays_inside(path) or not path.isprintable() or {"", ".", ".git"} & {*path.lower().split("/")}:
+        raise BadPatch("A path leaves the repository, enters .git, or is not plain UTF-8 text.")
+    return path
+
+
+def _hunk(lines: deque[bytes]) -> Hunk:
+    if not (match := _HUNK.match(lines.popleft())):
+        raise BadPatch("A hunk's header is malformed.")
+    old_start, old_left, new_start, new_left = map(int, match.groups(b"1"))
+    # An empty range is written as the line before it, and any other as its first line.
+    starts = old_start - bool(old_left), new_start - bool(new_left)
+    body = []
+    while old_left or new_left:
+        line = lines.popleft() if lines else b"?"
+        line = b" \n" if line == b"\n" else line  # editors strip the space of an empty context line
+        old_left, new_left = old_left - (line[0] in b" -"), new_left - (line[0] in b" +")
+        if line[0] not in b" -+" or min(old_left, new_left) < 0:
+            raise BadPatch("A hunk's lines do not match the counts in its header.")
+        body.append(line if _take(lines, b"\\ ") is None else line[:-1])
+    return Hunk(*starts, tuple(body))

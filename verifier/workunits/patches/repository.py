@@ -1,0 +1,104 @@
+"""Reads the pinned revision and the hidden tests.
+
+Git is only asked for stored objects. Nothing is checked out, so no hook, filter or attribute has a say,
+and the state of the working tree does not matter.
+"""
+
+import io
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from committee.calls.errors import InputError
+from committee.calls.shapes import Broken, located
+from committee.calls.text import encodable, shortened
+from verifier.workunits.documents.policy import Execution
+from verifier.workunits.files import list_files, read_bytes
+from verifier.workunits.patches.tree import File, Sources, Tree, below_a_file
+from verifier.workunits.paths import covered, stays_inside
+
+MOST_TREE_BYTES = 32 * 2**20
+_GIT_SECONDS = 60
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
+
+
+def hidden_directory(plan: Path, execution: Execution) -> Path:
+    with located(plan):
+        if "\0" in execution.hidden_directory:
+            raise Broken("invalid_document", "Write a path, without NUL.", "execution", "hidden_directory")
+    return plan.parent / execution.hidden_directory
+
+
+def read_sources(repository: Path, revision: str, plan: Path, execution: Execution) -> Sources:
+    with located(plan):
+        if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", revision):
+            advice = "A name can move. Write the commit's whole hash, as `git rev-parse` prints it."
+            raise Broken("unpinned_revision", advice, "binding", "source_revision")
+        pinned = _read_revision(repository, revision, execution.omit)
+        hidden = _read_folder(hidden_directory(plan, execution))
+        for field, tree, place in (
+            ("regression_tests", pinned, "the pinned revision"),
+            ("hidden_tests", hidden, "hidden_directory"),
+        ):
+            if not selected(tree, getattr(execution, field)):
+                advice = f"No Python file of {place} matches. Write patterns from the repository's root."
+                raise Broken("no_tests", advice, "execution", field)
+        if path := below_a_file({**pinned, **hidden}):
+            advice = f"{path} would lie below a file of the same tree. Move the hidden tests."
+            raise Broken("invalid_document", advice, "execution", "hidden_directory")
+    return Sources(pinned, hidden)
+
+
+def selected(tree: Tree, patterns: list[str]) -> list[str]:
+    return sorted(path for path in tree if path.endswith(".py") and covered(path, patterns))
+
+
+def _read_revision(repository: Path, revision: str, omit: list[str]) -> Tree:
+    listing = _git(repository, "ls-tree", "-r", "-z", "--long", "--full-tree", f"{revision}^{{commit}}")
+    entries = []
+    for line in listing.decode(errors="surrogateescape").split("\0")[:-1]:
+        description, _, path = line.partition("\t")
+        mode, kind, name, size = description.split()
+        if kind != "blob" or covered(path, omit):  # a submodule's files are not in this repository
+            continue
+        if encodable(path) != path or not stays_inside(path) or not size.isdigit():
+            advice = f"The revision's {shortened(path)} cannot be rebuilt. List it here."
+            raise Broken("unsafe_file", advice, "execution", "omit")
+        entries.append((path, mode, name, int(size)))
+    if sum(size for *_, size in entries) > MOST_TREE_BYTES:
+        advice = f"The revision is over {MOST_TREE_BYTES:,} bytes. List what the tests do not need."
+        raise Broken("input_too_large", advice, "execution", "omit")
+
+    asked = "".join(f"{name}\n" for _, _, name, _ in entries)
+    objects, tree = io.BytesIO(_git(repository, "cat-file", "--batch", stdin=asked.encode())), {}
+    for path, mode, _, length in entries:
+        objects.readline()  # each object has a line before it and a newline after it
+        tree[path] = File(objects.read(length + 1)[:-1], mode)
+    return tree
+
+
+def _read_folder(folder: Path) -> Tree:
+    tree, room = {}, MOST_TREE_BYTES
+    for path in list_files(folder):
+        if "__pycache__" not in path.split("/"):
+            tree[path] = File(read_bytes(folder / path, room))
+            room -= len(tree[path].data)
+    return tree
+
+
+def _git(repository: Path, *words: str, stdin: bytes = b"") -> bytes:
+    command = ["git", "--no-replace-objects", "-c", "core.fsmonitor=false", "-C", str(repository), *words]
+    inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    try:
+        ended = subprocess.run(
+            command, input=stdin, capture_output=True, env=inherited | _OFFLINE, timeout=_GIT_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        message = f"--repository needs git, which did not run ({error}). Check that it is installed."
+        raise InputError("git_unavailable", message) from None
+    if ended.returncode:
+        said = shortened(ended.stderr.decode(errors="replace"))
+        advice = "Give a clone that has the commit in binding.source_revision."
+        raise InputError("unreadable_revision", f"--repository {repository}: git says '{said}'. {advice}")
+    return ended.stdout
