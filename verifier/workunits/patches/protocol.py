@@ -1,0 +1,105 @@
+"""The checks of a patch, in order. Code runs only once all that can be read has been found in order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from verifier.workunits.bundle import Bundle
+from verifier.workunits.documents.policy import Execution, Plan
+from verifier.workunits.documents.result import Category, CheckType, Evidence
+from verifier.workunits.observations import Observation, fault, inline, judged
+from verifier.workunits.patches.dependencies import check_dependencies
+from verifier.workunits.patches.diff import BadPatch, touched
+from verifier.workunits.patches.integrity import check_integrity, with_pinned_tests
+from verifier.workunits.patches.outcomes import Ruling, hidden_ruling, regression_ruling, unusable_baseline
+from verifier.workunits.patches.repository import selected
+from verifier.workunits.patches.runs import Run, RunSuite, Suite
+from verifier.workunits.patches.static import review_patch
+from verifier.workunits.patches.tree import Sources, Tree, apply, tree_digest
+
+_REBUILD_CHECKS: Mapping[str, CheckType] = {
+    "patch-applies": "reproduction",
+    "test-integrity": "security",
+    "dependency-changes": "policy",
+    "regression-tests": "test",
+    "hidden-tests": "test",
+}
+
+
+def read_patch(bundle: Bundle, plan: Plan) -> list[Observation]:
+    """Without a repository. A plan that asks for tests cannot pass this way."""
+    seen, _ = review_patch(bundle, plan.backend)
+    return _rest_skipped(seen, "Not run. Give --repository to allow it.") if plan.execution else seen
+
+
+async def rebuild_and_test(bundle: Bundle, plan: Plan, sources: Sources, run: RunSuite) -> list[Observation]:
+    assert plan.execution
+    seen, changes = review_patch(bundle, plan.backend)
+    if not changes:
+        return _rest_skipped(seen, "Not run, since the patch cannot be read.")
+    pinned = inline("pinned-tree", "artifact_hash", tree_digest(sources.pinned))
+    try:
+        patched = apply(changes, sources.pinned)
+    except BadPatch as problem:
+        faults = [fault("correctness", str(problem), bundle.artifact.locator)]
+        seen.append(judged("patch-applies", "reproduction", "", faults, pinned))
+        return _rest_skipped(seen, "Not run, since the patch does not apply.")
+
+    paths = touched(changes)
+    dependencies = check_dependencies(sources.pinned, patched, paths, plan.execution)
+    seen += [
+        judged("patch-applies", "reproduction", "The patch fits the pinned revision.", [], pinned),
+        check_integrity(sources, paths, plan.execution),
+        dependencies,
+    ]
+    if any(check.outcome == "failed" for check in seen):
+        return _rest_skipped(seen, "Not run, since the patch has already failed.")
+    tests = await _test(
+        sources, with_pinned_tests(patched, sources.pinned, plan.execution), plan.execution, run
+    )
+    if dependencies.outcome == "escalated":
+        tests = [_in_doubt(check) if check.outcome == "failed" else check for check in tests]
+    return _rest_skipped([*seen, *tests], "Not run, since the tests do not work without the patch.")
+
+
+async def _test(sources: Sources, patched: Tree, execution: Execution, run: RunSuite) -> list[Observation]:
+    files = selected(sources.pinned, execution.regression_tests)
+    baseline = Suite("baseline", sources.pinned, files)
+    regression = Suite("regression", patched, files)  # a container of its own, with no hidden test to read
+    hidden = Suite("hidden", {**patched, **sources.hidden}, selected(sources.hidden, execution.hidden_tests))
+
+    before = await run(baseline)
+    evidence = [_evidence(baseline, before)]
+    if unusable := unusable_baseline(before):
+        return [_observed("regression-tests", "regression", unusable, evidence)]
+    after, unseen = await run(regression), await run(hidden)
+    evidence.append(_evidence(regression, after))
+    ruling = hidden_ruling(unseen, execution.hidden_test_count)
+    return [
+        _observed("regression-tests", "regression", regression_ruling(before, after), evidence),
+        _observed("hidden-tests", "correctness", ruling, [_evidence(hidden, unseen)]),
+    ]
+
+
+def _evidence(suite: Suite, run: Run) -> Evidence:
+    """Leaves out the log, whose timings would make equal runs differ."""
+    seen = {"tree": tree_digest(suite.tree), "files": suite.files, **run.model_dump(exclude={"log"})}
+    return inline(f"{suite.name}-run", "test_output", seen)
+
+
+def _observed(check: str, category: Category, ruling: Ruling, evidence: Sequence[Evidence]) -> Observation:
+    outcome, summary = ruling
+    findings = [fault(category, summary)] if outcome == "failed" else []
+    return Observation(check, "test", outcome, summary, evidence, findings)
+
+
+def _in_doubt(check: Observation) -> Observation:
+    summary = f"{check.summary} The image may lack the changed dependencies."
+    return replace(check, outcome="inconclusive", summary=summary, findings=())
+
+
+def _rest_skipped(seen: list[Observation], why: str) -> list[Observation]:
+    done = {check.id for check in seen}
+    rest = [
+        Observation(name, kind, "skipped", why) for name, kind in _REBUILD_CHECKS.items() if name not in done
+    ]
+    return [*seen, *rest]

@@ -1,0 +1,85 @@
+"""One run of one suite: the job that is sent, and what is kept of the answer."""
+
+import base64
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from committee.calls.errors import CallFailed, InputError, RunStopped
+from committee.calls.shapes import Json, Shape
+from committee.calls.text import encodable, packaged_text
+from verifier.tasks.runner import Execute
+from verifier.workunits.documents.policy import Execution
+from verifier.workunits.patches.tree import Tree, archive
+
+MOST_ARCHIVE_BYTES = 2_800_000  # in base64, with the rest of a job, this fits the runner's 4 MiB
+_FIXED_LIMITS = {"stdout_bytes": 262_144, "stderr_bytes": 262_144, "pids": 128, "tmpfs_mb": 64}
+
+Ending = Literal["exited", "timeout", "output_limit", "host_fault"]
+
+
+@dataclass(frozen=True, slots=True)
+class Suite:
+    name: str
+    tree: Tree
+    files: list[str]
+
+
+class Run(Shape):
+    """What happened, with no opinion on it. After a `host_fault`, `log` holds the reason."""
+
+    ending: Ending
+    exit_code: int = 0
+    events: list[str] = []
+    log: str
+
+    def reported(self, event: str) -> set[str]:
+        """The tests that had this event. A line that is none of ours is no event."""
+        found = set()
+        for line in self.events:
+            if line.startswith(f'["{event}", "'):
+                try:
+                    found.add(encodable(json.loads(line)[1]))
+                except (ValueError, RecursionError):
+                    continue
+        return found
+
+    @property
+    def passed(self) -> set[str]:
+        return self.reported("passed") - self.reported("failed")
+
+
+# Runs a suite in the sandbox, or, in a replay, looks up how it went.
+RunSuite = Callable[[Suite], Awaitable[Run]]
+
+
+async def run_in_sandbox(execute: Execute, execution: Execution, suite: Suite) -> Run:
+    try:
+        answer = await execute(_job(execution, suite))
+    except (CallFailed, RunStopped) as error:
+        return Run(ending="host_fault", log=str(error))
+    stdout, stderr = (
+        base64.b64decode(answer[name]).decode(errors="replace") for name in ("stdout", "stderr")
+    )
+    ending: Ending = answer["stopped"] or "exited"
+    return Run(ending=ending, exit_code=answer["exit_code"], events=stdout.splitlines(), log=stderr)
+
+
+def _job(execution: Execution, suite: Suite) -> Json:
+    if len(packed := archive(suite.tree)) > MOST_ARCHIVE_BYTES:
+        cause = f"The {suite.name} run's files are over {MOST_ARCHIVE_BYTES:,} bytes when compressed."
+        raise InputError("input_too_large", f"{cause} List what the tests do not need in execution.omit.")
+    request = {"framework": execution.framework, "import_roots": execution.import_roots, "files": suite.files}
+    return {
+        "action": "run",
+        "image": execution.image,
+        "entrypoint": _encoded(packaged_text("verifier.workunits.patches", "harness.py").encode()),
+        "files": {"repository.tar.gz": _encoded(packed)},
+        "stdin": _encoded(json.dumps(request).encode()),
+        "limits": execution.limits.model_dump() | _FIXED_LIMITS,
+    }
+
+
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
