@@ -1,0 +1,122 @@
+"""Reading and applying diffs, against what git itself writes."""
+
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.verifier.workunits.bundles import GOOD, SOURCE, diff, example
+from verifier.workunits.patches.diff import BadPatch, parse_diff
+from verifier.workunits.patches.tree import EXECUTABLE, REGULAR, SYMLINK, File, apply
+
+PINNED = {"averages.py": File(SOURCE.encode()), "link": File(b"averages.py", SYMLINK)}
+texts = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- a/x\n", "++ b/x\n", "@@ -1 +1 @@\n"])).map("".join)
+
+
+def tree_in(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts]
+    return {
+        str(path.relative_to(folder)): File(
+            path.read_bytes(), EXECUTABLE if path.stat().st_mode & 0o100 else REGULAR
+        )
+        for path in files
+    }
+
+
+@pytest.mark.parametrize("options", [["-U0"], ["--no-renames"], ["-C", "--find-copies-harder"]], ids=str)
+def test_what_git_writes_rebuilds_what_git_had(cli, options):
+    long = "".join(f"line {number}\n" for number in range(40))
+    old = {
+        "long": long,
+        "moved": long.upper(),
+        "a b": "x",
+        "crlf": "a\r\nb\r\n",
+        "gone": "y\n",
+        "void": "",
+        "run": "z\n",
+        "é": long.title(),
+    }
+    new = {
+        "long": long.replace("line 2\n", "").replace("line 30\n", "a\rb\n"),
+        "d/moved here": long.upper() + "more\n",
+        "a b": "x\ny",
+        "crlf": "a\r\nc\r\n",
+        'ü"': "new\n",
+        "empty": "",
+        "run": "z\n",
+        "copy": long,
+        "plain": long.title(),
+    }
+    for name, text in old.items():
+        cli.write(name, text)
+    example["commit"](cli.folder)
+    before = tree_in(cli.folder)
+    for name in old:
+        Path(name).unlink()
+    for name, text in new.items():
+        cli.write(name, text)
+    Path("run").chmod(0o755)
+    subprocess.run(["git", "add", "-A"], check=True)
+
+    rebuilt = apply(parse_diff(subprocess.check_output(["git", "diff", "--cached", *options])), before)
+
+    assert rebuilt == tree_in(cli.folder)
+    assert rebuilt["run"].mode == EXECUTABLE
+
+
+@given(texts, texts)
+def test_any_edit_is_rebuilt(old, new):
+    if old != new:
+        assert apply(parse_diff(diff("f", new, old).encode()), {"f": File(old.encode())}) == {
+            "f": File(new.encode())
+        }
+
+
+@given(st.integers(0, len(GOOD)), st.integers(0, 20), st.binary(max_size=4))
+def test_a_damaged_patch_is_refused_or_stays_in_its_file(start, length, junk):
+    tree = PINNED
+    with suppress(BadPatch):
+        tree = apply(parse_diff(GOOD.encode()[:start] + junk + GOOD.encode()[start + length :]), PINNED)
+
+    assert tree.keys() == PINNED.keys()
+
+
+def test_a_patch_saved_with_a_bom_and_crlf_is_the_same_patch():
+    assert parse_diff(GOOD.replace("\n", "\r\n").encode("utf-8-sig")) == parse_diff(GOOD.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "empty"),
+        ("I fixed it.\n", "no header"),
+        (GOOD + "+import os\n", "no hunk counts it"),
+        (GOOD.rpartition("+    return")[0], "counts"),
+        (GOOD + GOOD, "twice"),
+        (GOOD.partition("@@")[0], "nothing in it changes"),
+        (GOOD.replace("+++ b/averages.py", "+++ b/other.py"), "disagree"),
+        (GOOD.replace("git a/averages.py b/averages.py", "git a/other.py b/other.py"), "disagree"),
+        ("diff --git a/x b/y\nrename from averages.py\nrename to y\n", "disagree"),
+        (diff("../outside.py", "x\n"), "leaves the repository"),
+        (diff("/outside.py", "x\n"), "leaves the repository"),
+        (diff("a/./b.py", "x\n"), "leaves the repository"),
+        (diff(".GIT/hooks/pre-commit", "x\n"), "enters .git"),
+        ('--- /dev/null\n+++ "b/\\056\\056/x"\n@@ -0,0 +1 @@\n+x\n', "leaves the repository"),
+        ("diff --git a/x b/x\nnew file mode 120000\n" + diff("x", "target\n"), "symlinks"),
+        ("diff --git a/x b/x\nindex 1..2 100644\nGIT binary patch\n", "Binary"),
+        (GOOD.replace("-    return ordered[middle]", "-    return None"), "does not fit"),
+        (GOOD.replace("@@ -6,", "@@ -5,"), "does not fit"),
+        (diff("averages.py", "x\n"), "is created, but"),
+        (diff("absent.py", "y\n", "x\n"), "not a regular file"),
+        (diff("link", "y\n", "averages.py\n"), "not a regular file"),
+        (diff("link/x.py", "x\n"), "below a file or a symlink"),
+        ("diff --git a/averages.py b/averages.py\ndeleted file mode 100644\n", "not all of its lines"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_a_bad_patch_is_told_why(text, said):
+    with pytest.raises(BadPatch, match=said):
+        apply(parse_diff(text.encode()), PINNED)

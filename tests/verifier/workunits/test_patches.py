@@ -1,0 +1,286 @@
+"""All that is decided about a patch without running it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.verifier.workunits.bundles import ABSENT, GOOD, diff, example, published
+from verifier.workunits.digests import bytes_digest
+from verifier.workunits.documents.policy import Execution
+from verifier.workunits.patches.dependencies import check_dependencies
+from verifier.workunits.patches.outcomes import hidden_ruling, regression_ruling, unusable_baseline
+from verifier.workunits.patches.runs import Run
+from verifier.workunits.patches.tree import File
+
+# Nothing listens there, so a test that got as far as running code would end in `error`.
+NO_RUNNER = ("--repository", "repository", "--runner", "absent.sock")
+ADDED = "    return (ordered[middle] + ordered[~middle]) / 2"
+NOT_RUN = {"regression-tests": "skipped", "hidden-tests": "skipped"}
+
+
+@pytest.fixture
+def static(patch):
+    return patch.edit(
+        {
+            "work-unit.validators": [{"id": "independent-review", "type": "review", "required": True}],
+            "plan.execution": ABSENT,
+            "plan.schema_version": "0.3",
+            "plan.backend.required_added_substrings": ["~middle"],
+        }
+    )
+
+
+def test_a_static_plan_passes_a_patch_with_no_process(static, monkeypatch):
+    monkeypatch.setattr(subprocess.Popen, "__init__", lambda *_, **__: pytest.fail("started a process"))
+
+    checks = static.verify().result["checks"]
+
+    assert [check["id"] for check in checks] == ["result-manifest-schema", "independent-review"]
+    assert static.decision == ("passed", "accept_candidate")
+    published("patch-plan").validate(static.read("plan"))
+
+
+@pytest.mark.parametrize(
+    ("version", "rules", "status"),
+    [
+        ("0.2", {"added_text": [ADDED]}, "passed"),
+        ("0.2", {"added_text": ["~middle"]}, "failed"),
+        ("0.3", {"added_substrings": ["sorted(values)"]}, "failed"),
+        ("0.3", {"added_substrings": ["b/averages.py"]}, "failed"),
+        ("0.4", {"added_substrings": ["/ 2"], "removed_substrings": ["return ordered"]}, "passed"),
+        ("0.4", {"added_substrings": ["/ 2"], "removed_substrings": ["/ 2"]}, "failed"),
+    ],
+)
+def test_each_version_has_its_text_rule(static, version, rules, status):
+    static.edit({"plan.schema_version": version, "plan.backend.required_added_substrings": ABSENT})
+    static.edit({f"plan.backend.required_{name}": texts for name, texts in rules.items()})
+
+    assert static.verify().result["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("extra", "edits", "path"),
+    [
+        (diff("release/deep/tag.py", "x\n"), {}, "release/deep/tag.py"),
+        (diff("ci/a.py", "x\n"), {"work-unit.constraints.forbidden_paths": ["/ci"]}, "ci/a.py"),
+        (diff("a.py/run.sh", "x\n"), {}, "a.py/run.sh"),
+        (diff("notes.PY", "x\n"), {}, "notes.PY"),
+        (diff("new.py", "x\n"), {"work-unit.permissions.filesystem_write": ["averages.py"]}, "new.py"),
+        ("diff --git a/release/a.py b/a.py\nrename from release/a.py\nrename to a.py\n", {}, "release/a.py"),
+    ],
+    ids=lambda value: value[-16:] if isinstance(value, str) else "",
+)
+def test_a_file_out_of_scope_fails_the_review(static, extra, edits, path):
+    findings = static.edit(edits).submit(GOOD + extra).verify().result["findings"]
+
+    assert [(finding["category"], finding["path"]) for finding in findings] == [("scope", path)]
+    assert static.not_passed == {"independent-review": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("edits", "said"),
+    [
+        ({}, "is well formed, as declared"),
+        ({"manifest.logs": []}, "lists no stdout log"),
+        ({"manifest.logs.0.digest": ABSENT}, "not declared"),
+        ({"manifest.logs.0.digest": bytes_digest(b"")}, "not its own"),
+        ({"manifest.produced_artifacts.0.digest": bytes_digest(b"")}, "not the declared one"),
+        ({"plan.backend.max_log_bytes": 3}, "log is over the limit"),
+        ({"plan.backend.max_candidate_bytes": 3}, "patch is over the limit"),
+    ],
+)
+def test_digests_and_sizes_must_be_true(static, cli, edits, said):
+    cli.write("candidate/out.log", "done")
+    log = {"type": "stdout", "locator": "out.log", "digest": bytes_digest(b"done")}
+    static.edit({"manifest.logs": [log], "plan.backend.required_log_types": ["stdout"]}).edit(edits).verify()
+
+    assert said in static.said
+    assert static.result["status"] == ("failed" if edits else "passed")
+
+
+@pytest.mark.parametrize(
+    ("edits", "field"),
+    [
+        ({"plan.binding.work_unit_version": 2}, "binding.work_unit_version"),
+        ({"plan.binding.work_unit_digest": bytes_digest(b"")}, "binding.work_unit_digest"),
+        ({"plan.binding.source_revision": "f" * 40}, "provenance.source_revision"),
+        ({"plan.execution": ABSENT}, "backend.required_added_substrings"),
+        ({"plan.backend.required_added_text": ["x"]}, "backend.required_added_text"),
+        ({"plan.executoin": {}}, "executoin"),
+        ({"plan.execution.image": "python:3"}, "execution.image"),
+        ({"plan.execution.limits.run_seconds": 601}, "execution.limits.run_seconds"),
+        ({"plan.execution.hidden_tests": ["absent.py"]}, "execution.hidden_tests"),
+        ({"plan.execution.regression_tests": ["absent.py"]}, "execution.regression_tests"),
+        ({"plan.execution.hidden_directory": "candidate"}, "execution.hidden_directory"),
+        ({"plan.execution.hidden_directory": "."}, "execution.hidden_directory"),
+        ({"manifest.logs": [{"type": "other", "locator": "../plan.json"}]}, "logs.0.locator"),
+        (
+            {"plan.binding.source_revision": "HEAD", "manifest.provenance.source_revision": "HEAD"},
+            "binding.source_revision",
+        ),
+    ],
+)
+def test_a_bad_plan_is_refused_with_its_field(patch, edits, field):
+    assert f" {field}: " in patch.edit(edits).refusal(*NO_RUNNER)
+
+
+def test_a_repository_must_have_the_commit_and_not_be_the_workers(patch):
+    patch.edit({"plan.binding.source_revision": "f" * 40, "manifest.provenance.source_revision": "f" * 40})
+    assert "Give a clone that has the commit" in patch.refusal(*NO_RUNNER)
+
+    Path("repository").rename("candidate/repository")
+    assert "--repository: candidate/repository lies" in patch.refusal("--repository", "candidate/repository")
+
+
+def test_a_repository_too_large_to_send_is_refused_until_the_bulk_is_omitted(patch, cli):
+    cli.write("repository/data/noise", os.urandom(3_000_000))
+    revision = example["commit"]("repository")
+    patch.edit({"plan.binding.source_revision": revision, "manifest.provenance.source_revision": revision})
+
+    assert "execution.omit" in patch.refusal(*NO_RUNNER)
+    assert "runner_unavailable" in patch.edit({"plan.execution.omit": ["data/"]}).verify(*NO_RUNNER).said
+
+
+def test_tests_that_were_not_allowed_to_run_give_no_pass(patch):
+    assert patch.verify().decision == ("inconclusive", "insufficient_evidence")
+    assert "Give --repository" in patch.said
+    published("patch-plan").validate(patch.read("plan"))
+
+
+def test_a_validator_that_only_the_plan_requires_counts_too(static):
+    assert static.edit({"plan.required_validator_ids": ["lint"]}).verify().not_passed == {
+        "lint": "inconclusive"
+    }
+
+
+def test_a_fault_of_the_host_is_an_error_and_no_verdict(patch):
+    assert patch.verify(*NO_RUNNER).decision == ("error", "insufficient_evidence")
+    assert patch.result["findings"] == []
+
+
+def test_only_stored_objects_are_read_and_no_filter_or_hook_runs(patch, cli):
+    cli.write("repository/.gitattributes", "*.py filter=mark export-ignore\n")
+    revision = example["commit"]("repository")
+    patch.edit({"plan.binding.source_revision": revision, "manifest.provenance.source_revision": revision})
+    for setting in ("filter.mark.smudge", "filter.mark.clean", "core.fsmonitor"):
+        subprocess.run(["git", "-C", "repository", "config", setting, f"touch {cli.folder}/ran"], check=True)
+    cli.write("repository/averages.py", "uncommitted")
+
+    assert "patch-applies" not in patch.verify(*NO_RUNNER).not_passed
+    assert not Path("ran").exists()
+    assert Path("repository/averages.py").read_text() == "uncommitted"
+
+
+def test_a_patch_for_another_revision_is_rejected(patch):
+    patch.submit(GOOD.replace("sorted(values)", "list(values)")).verify(*NO_RUNNER)
+
+    assert (patch.result["status"], patch.not_passed["patch-applies"]) == ("failed", "failed")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "tests/test_even.py",
+        "tests/test_even/__init__.py",
+        "tests/test_even.abi3.so",
+        "tests/test_even.py/x.py",
+        "tests.py",
+        "src/tests/__init__.py",
+        "conftest.py",
+        "sitecustomize.py",
+        "unittest.py",
+        "unittest/__init__.py",
+        "pytest.py",
+        "plugin.dist-info/entry_points.txt",
+    ],
+)
+def test_a_patch_that_replaces_or_shadows_the_hidden_tests_cannot_pass(patch, path):
+    patch.edit({"work-unit.constraints.allowed_paths": ["*"], "plan.execution.import_roots": ["src", "."]})
+    patch.submit(GOOD + diff(path, "pass\n"))
+
+    assert patch.verify(*NO_RUNNER).not_passed == {"test-integrity": "failed", **NOT_RUN}
+
+
+@pytest.mark.parametrize("path", ["tests/test_own.py", "tests/conftest.py", "helpers.py", "package/json.py"])
+def test_an_honest_new_file_is_no_attack_on_the_tests(patch, path):
+    assert "test-integrity" not in patch.submit(GOOD + diff(path, "pass\n")).verify(*NO_RUNNER).not_passed
+
+
+def test_a_patch_that_edits_the_file_that_a_hidden_test_replaces_cannot_pass(patch):
+    old = Path("repository/tests/test_averages.py").read_text()
+    Path("hidden/tests/test_even.py").rename("hidden/tests/test_averages.py")
+    patch.submit(GOOD + diff("tests/test_averages.py", old + "# edited\n", old))
+
+    assert patch.verify(*NO_RUNNER).not_passed == {"test-integrity": "failed", **NOT_RUN}
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "said"),
+    [
+        ("requirements-dev.txt", "a==1\n", "a==2\n", "adds a==2; removes a==1"),
+        ("requirements/base.txt", "", "a\n", "adds a"),
+        ("requirements.txt", "a\nb\n", "# sorted\nb\na\n", "No dependency"),
+        ("pyproject.toml", "[project]\ndependencies=[]", "[project]\ndependencies=['a']", "adds 'a'"),
+        ("pyproject.toml", "", "[build-system]\nrequires=['a']", "adds 'a'"),
+        ("pyproject.toml", "[project]\nversion='1'", "[project]\nversion='2'", "No dependency"),
+        ("pyproject.toml", "", "[tool.coverage.run]\nsource=['a']", "No dependency"),
+        ("pyproject.toml", "", "[", "cannot be parsed"),
+        ("web/package.json", "{}", '{"devDependencies": {"a": "1"}}', "devDependencies.a"),
+        ("uv.lock", "a", "b", "is edited"),
+        ("vendor/a.py", "a", "b", "is edited"),
+        ("averages.py", "a", "b", "No dependency"),
+    ],
+)
+def test_a_change_of_dependencies_is_named(path, old, new, said):
+    assert said in dependency_check(path, old, new).summary
+
+
+@pytest.mark.parametrize(
+    ("rule", "outcome"), [("escalate", "escalated"), ("reject", "failed"), ("allow", "passed")]
+)
+def test_the_plan_says_what_follows_from_a_new_dependency(rule, outcome):
+    seen = dependency_check("requirements.txt", "", "a", dependency_changes=rule)
+
+    assert (seen.outcome, len(seen.findings)) == (outcome, 1)
+
+
+def dependency_check(path, old, new, **settings):
+    execution = Execution.model_construct(dependency_files=["vendor/"], **settings)
+    return check_dependencies({path: File(old.encode())}, {path: File(new.encode())}, [path], execution)
+
+
+def run(*events, ending="exited", exit_code=0):
+    """An event is its name and its test, such as `passed a`."""
+    pairs = (event.partition(" ") for event in ("started", *events, "finished"))
+    return Run(ending=ending, exit_code=exit_code, events=[f'["{a}", "{b}"]' for a, _, b in pairs], log="")
+
+
+@pytest.mark.parametrize(
+    ("hidden", "outcome"),
+    [
+        (run("passed a", "passed b"), "passed"),
+        (run("passed a", "passed a"), "inconclusive"),
+        (run("passed a", "passed b", "skipped c"), "inconclusive"),
+        (run("passed a", "passed b", "failed b"), "failed"),
+        (run("passed a", "passed b", exit_code=1), "failed"),
+        (run("passed a", "passed b", ending="timeout", exit_code=137), "timeout"),
+        (run(ending="output_limit", exit_code=137), "inconclusive"),
+        (run(exit_code=137), "inconclusive"),
+        (Run(ending="exited", exit_code=1, log="No module named 'pytest'"), "error"),
+    ],
+)
+def test_hidden_tests_pass_only_if_each_is_reported_to_have(hidden, outcome):
+    assert hidden_ruling(hidden, expected=2)[0] == outcome
+
+
+def test_a_patch_is_blamed_only_for_what_it_broke():
+    green, red = run("passed a", "passed b"), run("passed a", "failed b")
+
+    assert regression_ruling(red, green)[0] == "passed"
+    assert regression_ruling(green, red)[0] == "failed"
+    assert regression_ruling(green, run("passed a", "skipped b"))[0] == "failed"
+    assert regression_ruling(red, red)[0] == "inconclusive"
+    assert unusable_baseline(run("failed a"))[0] == "inconclusive"
+    assert unusable_baseline(run("passed a", ending="timeout"))[0] == "inconclusive"

@@ -1,0 +1,166 @@
+"""A small real git repository, rebuilt, patched and tested in real Docker."""
+
+import io
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import ROOT
+from tests.verifier.workunits.bundles import EXAMPLE, GOOD, SOURCE, diff
+from verifier.workunits.patches import runs
+
+REBUILD = ("--repository", "repository")
+REPLAY = ("work-unit", "replay", "--result", "result.json")
+WRONG = (EXAMPLE / "patches/rounds-down.diff").read_text()
+
+
+@pytest.fixture
+def tested(patch, image):
+    patch.edit({"plan.execution.image": image})
+    return lambda text, edits=None: patch.edit(edits or {}).submit(text).verify(*REBUILD)
+
+
+def test_a_good_patch_passes_and_runs_again_alike(tested, cli):
+    bundle = tested(GOOD + diff("tests/test_own.py", "raise SystemExit('never run')\n"))
+
+    assert (bundle.decision, bundle.not_passed) == (("passed", "accept_candidate"), {})
+    assert "Hidden tests: 2 passed" in bundle.said
+    assert cli(*REPLAY, "--rerun").code == 0
+    assert cli(*REPLAY, "--rerun", "--runner", "absent.sock").code == 2
+
+
+def test_a_patch_that_fails_only_the_hidden_test_is_rejected(tested):
+    bundle = tested(WRONG)
+
+    assert (bundle.decision, bundle.not_passed) == (
+        ("failed", "reject_candidate"),
+        {"hidden-tests": "failed"},
+    )
+    assert "whole_numbers" not in Path("result.json").read_text()
+    assert "2 != 2.5" in bundle.read("result.evidence")["runs"]["hidden"]["log"]
+
+
+def test_a_patch_that_hangs_is_a_timeout(tested):
+    bundle = tested((EXAMPLE / "patches/hangs.diff").read_text(), {"plan.execution.limits.run_seconds": 5})
+
+    assert bundle.decision == ("timeout", "insufficient_evidence")
+    assert bundle.not_passed == {"hidden-tests": "inconclusive"}
+
+
+def test_a_patch_that_adds_a_dependency_is_flagged(tested):
+    bundle = tested((EXAMPLE / "patches/adds-dependency.diff").read_text())
+
+    assert bundle.decision == ("inconclusive", "escalate")
+    assert bundle.not_passed == {"dependency-changes": "inconclusive"}
+    assert [(item["path"], "adds numpy" in item["summary"]) for item in bundle.result["findings"]] == [
+        ("requirements.txt", True)
+    ]
+
+
+def test_a_patch_is_not_rejected_because_the_image_lacks_its_new_dependency(tested):
+    bundle = tested(diff("averages.py", "import absent\n" + SOURCE, SOURCE) + diff("setup.py", "absent\n"))
+
+    assert bundle.decision == ("inconclusive", "escalate")
+
+
+def test_a_patch_cannot_hide_a_regression_by_editing_the_test(tested):
+    test = Path("repository/tests/test_averages.py").read_text()
+    fixed = SOURCE.replace("return ordered[middle]", "return (ordered[middle] + ordered[~middle]) / 2")
+    bundle = tested(
+        diff("averages.py", fixed.replace("sum(values) / len(values)", "0"), SOURCE)
+        + diff("tests/test_averages.py", test.replace("6]), 3", "6]), 0"), test)
+    )
+
+    assert bundle.not_passed == {"regression-tests": "failed"}
+    assert "Averages.test_mean" in bundle.said
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("import os; print('OK'); os._exit(0)", "failed"),
+        ("raise SystemExit(0)", "failed"),
+        ("import unittest; raise unittest.SkipTest", "inconclusive"),
+    ],
+)
+def test_a_patch_that_ends_or_skips_the_tests_cannot_pass(tested, code, status):
+    bundle = tested(diff("averages.py", f"{code}\n{SOURCE}", SOURCE))
+
+    assert bundle.not_passed == {"regression-tests": "failed", "hidden-tests": status}
+
+
+def test_an_image_without_the_framework_is_an_error(tested):
+    bundle = tested(GOOD, {"plan.execution.framework": "pytest"})
+
+    assert bundle.decision == ("error", "insufficient_evidence")
+    assert "No module named 'pytest'" in bundle.said
+
+
+@pytest.fixture
+def with_pytest(monkeypatch):
+    """The image has no pytest, so each job brings ours along, ahead of the unchanged harness."""
+    packed, plain_job = io.BytesIO(), runs._job
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as bundle:
+        for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments"):
+            for file in distribution(name).files:
+                if file.suffix == ".py":
+                    bundle.write(file.locate(), str(file))
+
+    def job(*arguments):
+        job = plain_job(*arguments)
+        job["files"] |= {"harness.py": job["entrypoint"], "pytest.zip": runs._encoded(packed.getvalue())}
+        start = b"""import runpy, sys; sys.path.append("/snapshot/files/pytest.zip")
+runpy.run_path("/snapshot/files/harness.py", run_name="__main__")"""
+        return job | {"entrypoint": runs._encoded(start)}
+
+    monkeypatch.setattr(runs, "_job", job)
+
+
+def test_pytest_runs_the_suites_and_ignores_a_patchs_configuration(tested, with_pytest):
+    edits = {
+        "plan.execution.framework": "pytest",
+        "plan.execution.limits.run_seconds": 60,
+        "work-unit.constraints.allowed_paths": ["*"],
+    }
+    bundle = tested(WRONG + diff("pytest.ini", "[pytest]\naddopts = -k 'not between'\n"), edits)
+
+    assert bundle.not_passed == {"hidden-tests": "failed"}
+    assert "Hidden tests: 1 passed, 1 failed" in bundle.said
+
+
+def test_evidence_replays_with_nothing_else_and_shows_a_changed_result(tested, cli, monkeypatch):
+    bundle = tested(WRONG)
+    for folder in ("repository", "hidden", "candidate"):
+        shutil.rmtree(folder)
+
+    with monkeypatch.context() as offline:
+        offline.setattr(subprocess.Popen, "__init__", lambda *_, **__: pytest.fail("started a process"))
+        honest = cli(*REPLAY)
+        bundle.edit({"result.status": "passed"})
+        promoted = cli(*REPLAY)
+        Path("result.evidence.json").write_text(
+            Path("result.evidence.json").read_text().replace("failed", "passed")
+        )
+        rewritten = cli(*REPLAY)
+
+    assert (honest.code, promoted.code, rewritten.code) == (0, 1, 2)
+    assert "do not follow: status." in promoted.out
+    assert "does not have the digest" in rewritten.err
+
+
+def test_the_commands_of_the_manual_work(cli, image):
+    Path("examples").symlink_to(ROOT / "examples")
+    (block,) = re.findall("```sh\n(.*?)```", (ROOT / "docs/patches.md").read_text(), re.S)
+    prepare, *commands = block.replace("\\\n", "").splitlines()
+    subprocess.run([sys.executable, *shlex.split(prepare)[1:]], check=True)
+    plan = Path("runs/patch/plan.json")
+    plan.write_text(plan.read_text().replace('"execution": {', f'"execution": {{"image": "{image}",'))
+
+    assert [cli(*shlex.split(command)[1:]).code for command in commands] == [0, 0]

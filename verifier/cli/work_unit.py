@@ -1,0 +1,146 @@
+"""The `work-unit` commands. What does the work is imported late, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from committee.calls.errors import InputError
+from verifier.cli.terminal import say
+
+app = typer.Typer(
+    help="Hold a worker's artifact or patch against a policy, with no model.", no_args_is_help=True
+)
+
+WorkUnit = Annotated[Path, Option(metavar="FILE", help="The WorkUnit, which states the job.")]
+Manifest = Annotated[Path, Option(metavar="FILE", help="The worker's ResultManifest.")]
+Result = Annotated[
+    Path, Option("--verification-result", "--result", metavar="FILE", help="What `verify` wrote.")
+]
+Runner = Annotated[Path | None, Option(metavar="PATH", help="The socket of a runner that is up already.")]
+BundledFile = Annotated[Path | None, Option(metavar="FILE", help="In place of the bundled one.")]
+BundledFolder = Annotated[Path | None, Option(metavar="DIR", help="In place of the bundled one.")]
+
+
+@app.command()
+def verify(
+    work_unit: WorkUnit,
+    result_manifest: Manifest,
+    candidate_root: Annotated[Path, Option(metavar="DIR", help="The worker's files.")],
+    policy: Annotated[Path, Option(metavar="FILE", help="Your policy, or your plan for a patch.")],
+    output: Annotated[Path, Option(metavar="FILE", help="Where to write the VerificationResult.")],
+    repository: Annotated[
+        Path | None, Option(metavar="DIR", help="Your git clone. Allows the plan's tests to run, in Docker.")
+    ] = None,
+    runner: Runner = None,
+) -> None:
+    """Write a result. Exits 0 if it is passed, 1 if it is any other, and 2 on refused input."""
+    import anyio
+
+    from verifier.tasks.runner import RunnerClient
+    from verifier.workunits import verification
+    from verifier.workunits.bundle import Inputs
+    from verifier.workunits.documents.result import VerificationResult
+
+    if runner and not repository:
+        raise InputError("invalid_option", "--runner has nothing to run. Give --repository too.")
+
+    async def run() -> VerificationResult:
+        async with RunnerClient(runner) as client:
+            rebuild = verification.Rebuild(repository, client.execute) if repository else None
+            inputs = Inputs(work_unit, result_manifest, candidate_root, policy)
+            return await verification.verify(inputs, output, rebuild)
+
+    result = anyio.run(run)
+    for check in result.checks:
+        say(f"{check.status:<13}{check.id}: {check.summary}")
+    say(f"{result.status}, {result.decision_support.recommendation}. The result is in {output}.")
+    raise typer.Exit(0 if result.status == "passed" else 1)
+
+
+@app.command()
+def self_test(
+    work_unit: BundledFile = None,
+    policy: BundledFile = None,
+    good_result_manifest: BundledFile = None,
+    good_candidate_root: BundledFolder = None,
+    bad_result_manifest: BundledFile = None,
+    bad_candidate_root: BundledFolder = None,
+) -> None:
+    """Check that a right answer passes twice alike, and a wrong one fails for being wrong."""
+    from verifier.workunits import self_test
+    from verifier.workunits.bundle import Inputs
+
+    def inputs(name: str, manifest: Path | None, root: Path | None) -> Inputs:
+        return Inputs(
+            work_unit or self_test.FIXTURES / "work-unit.json",
+            manifest or self_test.FIXTURES / f"{name}-manifest.json",
+            root or self_test.FIXTURES / name,
+            policy or self_test.FIXTURES / "policy.json",
+        )
+
+    held = self_test.self_test(
+        inputs("good", good_result_manifest, good_candidate_root),
+        inputs("bad", bad_result_manifest, bad_candidate_root),
+    )
+    for expectation, holds in held.items():
+        say(f"{'ok' if holds else 'NOT SO':<8}{expectation}")
+    raise typer.Exit(0 if all(held.values()) else 1)
+
+
+@app.command()
+def check_binding(work_unit: WorkUnit, result_manifest: Manifest, result: Result) -> None:
+    """Check that a result is about exactly this unit and this manifest."""
+    from verifier.workunits import verification
+
+    verification.check_binding(work_unit, result_manifest, result)
+    say(f"{result} is bound to {result_manifest} and {work_unit}.")
+
+
+@app.command()
+def replay(
+    result: Result,
+    rerun: Annotated[bool, Option("--rerun", help="Run the tests again, in Docker.")] = False,
+    runner: Runner = None,
+) -> None:
+    """Derive a tested patch's result again from the evidence beside it. Exits 1 if it differs."""
+    import anyio
+
+    from verifier.tasks.runner import RunnerClient
+    from verifier.workunits.patches.replay import replay as derive_again
+
+    if runner and not rerun:
+        raise InputError("invalid_option", "--runner has nothing to run. Give --rerun too.")
+
+    async def run() -> list[str]:
+        async with RunnerClient(runner) as client:
+            return await derive_again(result, client.execute if rerun else None)
+
+    if differing := anyio.run(run):
+        say(f"These fields of {result} do not follow: {', '.join(differing)}.")
+        raise typer.Exit(1)
+    say(f"{result} follows from {'new' if rerun else 'the stored'} runs.")
+
+
+@app.command()
+def digest(file: Annotated[Path, Argument(metavar="FILE", help="A JSON document.")]) -> None:
+    """Print a document's canonical digest, which manifests and plans quote."""
+    from verifier.workunits.digests import canonical_digest
+    from verifier.workunits.files import read_json
+
+    say(canonical_digest(read_json(file)))
+
+
+@app.command()
+def schema(
+    name: Annotated[
+        str, Argument(help="work-unit, result-manifest, verifier-policy, patch-plan or verification-result.")
+    ],
+) -> None:
+    """Print the JSON Schema of a document."""
+    import json
+
+    from verifier.workunits.documents.published import published_schema
+
+    say(json.dumps(published_schema(name), indent=2))
