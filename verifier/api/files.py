@@ -11,7 +11,7 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, located
 from committee.calls.text import canonical_json
 from verifier.batch.outputs import replace_file
-from verifier.challenge.dialect import strict_json
+from verifier.tasks import strict_json
 
 Place = str | os.PathLike[str]
 

@@ -8,7 +8,7 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Json, closed, located
 from committee.calls.text import digest
 from verifier.challenge.chain import Chain
-from verifier.challenge.dialect.strict_json import same
+from verifier.tasks.strict_json import same
 
 _BODY = ("version", "stage", "bindings", "parents", "simulation", "data")
 

@@ -17,7 +17,6 @@ from committee.calls.text import canonical_json, digest, encodable
 from verifier.challenge.chain import Chain, begin, new_stamp, salt_digest
 from verifier.challenge.dialect.manifest import MANIFEST
 from verifier.challenge.dialect.rulebook import Rulebook
-from verifier.challenge.dialect.strict_json import same
 from verifier.challenge.dialect.submission import make_submission
 from verifier.challenge.dialect.tree import Tree
 from verifier.challenge.dossier import dossier_of, score_file
@@ -27,6 +26,7 @@ from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import as_if_printed
 from verifier.challenge.running.rounds import run_round
 from verifier.tasks.runner import Execute
+from verifier.tasks.strict_json import same
 from verifier.tasks.task import Fields, Planned, Task
 from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 

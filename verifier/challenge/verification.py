@@ -12,11 +12,11 @@ from verifier.challenge.chain import STAGES, Chain, begin
 from verifier.challenge.dialect.loading import CONFIG
 from verifier.challenge.dialect.records import check_records
 from verifier.challenge.dialect.rulebook import Rulebook, make_rulebook
-from verifier.challenge.dialect.strict_json import same
 from verifier.challenge.dialect.submission import make_submission
 from verifier.challenge.reviewing.replay import replay
 from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import STOPS, plan_of, report
+from verifier.tasks.strict_json import same
 
 _SOURCE = "experiment_source_binding"
 _RUN_CODES = {

@@ -9,8 +9,8 @@ from committee.review.catalogs import ESCALATION_PROFILE, ESCALATION_PROTOCOL
 from committee.review.files import MOST_BYTES
 from committee.review.profiles import Resolver
 from committee.review.team import Committee, Judging
-from verifier.challenge.dialect import strict_json
 from verifier.challenge.dialect.records import text_of
+from verifier.tasks import strict_json
 
 # A file's record, from its path and the most bytes that it may have.
 Read = Callable[[str, int], Json]

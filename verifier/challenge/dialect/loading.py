@@ -6,12 +6,12 @@ from typing import Any
 
 from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, located, validated
-from verifier.challenge.dialect import strict_json
 from verifier.challenge.dialect.config import Config
 from verifier.challenge.dialect.records import text_of
 from verifier.challenge.dialect.rulebook import Rulebook, make_rulebook, read_rules
 from verifier.challenge.dialect.tree import Tree
 from verifier.challenge.dialect.values import PATH_ADVICE, is_safe_path
+from verifier.tasks import strict_json
 
 CONFIG = "verifier.json"
 SUBMISSION = "submission"

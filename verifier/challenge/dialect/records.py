@@ -9,8 +9,8 @@ from typing import Any
 
 from committee.calls.shapes import Broken, Json, located
 from verifier.challenge.dialect.limits import Limits
-from verifier.challenge.dialect.strict_json import same
 from verifier.challenge.dialect.values import PATH_ADVICE, is_safe_path
+from verifier.tasks.strict_json import same
 
 Records = Mapping[str, Json]  # by path
 

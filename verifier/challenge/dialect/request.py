@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from committee.calls.shapes import Broken, Shape, rule
 from verifier.challenge.dialect.config import Selectors
-from verifier.challenge.dialect.strict_json import same
+from verifier.tasks.strict_json import same
 
 _Wanted = Annotated[bool, rule("evaluation_fields", "Write true or false.")]
 _ADMISSIONS = [None, *({"version": 1, "submissionReferencesEnabled": enabled} for enabled in (True, False))]

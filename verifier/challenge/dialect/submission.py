@@ -7,7 +7,6 @@ from functools import cached_property
 from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, Json, located, validated, within
 from committee.calls.text import canonical_json, digest
-from verifier.challenge.dialect import strict_json
 from verifier.challenge.dialect.adapter import adapted
 from verifier.challenge.dialect.config import Config
 from verifier.challenge.dialect.manifest import MANIFEST, Claim, Manifest
@@ -16,6 +15,7 @@ from verifier.challenge.dialect.records import Records, check_sizes, record_of
 from verifier.challenge.dialect.rulebook import Rulebook
 from verifier.challenge.dialect.value_schemas import check_value, has_optional_properties
 from verifier.challenge.dialect.values import Rational
+from verifier.tasks import strict_json
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from committee.calls.allowance import Receipt
 from committee.calls.errors import InputError, VerifierError
 from committee.calls.shapes import Json
 from verifier.challenge.artifacts import check_child, refusing_malformed
-from verifier.challenge.dialect.strict_json import same
 from verifier.challenge.reviewing.diagnostics import Diagnostics
 from verifier.challenge.reviewing.minutes import in_dialect
 from verifier.challenge.reviewing.sitting import PARALLEL, Sitting
+from verifier.tasks.strict_json import same
 
 _STAGE = "review_failure"
 

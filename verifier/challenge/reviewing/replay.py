@@ -12,12 +12,12 @@ from committee.calls.shapes import Json
 from committee.providers.targets import provider_and_model
 from verifier.challenge.artifacts import mismatch, refusing_malformed
 from verifier.challenge.chain import Chain
-from verifier.challenge.dialect.strict_json import same
 from verifier.challenge.reviewing.minutes import NeverAsked
 from verifier.challenge.reviewing.recorded import Recorded, RecordedRun
 from verifier.challenge.reviewing.selection import checked_selection
 from verifier.challenge.reviewing.sitting import SUBSTITUTES, Sitting, record_in
 from verifier.challenge.reviewing.totals import charges, spent_in
+from verifier.tasks.strict_json import same
 
 _BINDING, _BUDGET = "review_provenance_binding", "review_aggregate_budget"
 _Seconds = Annotated[float, Field(ge=0, le=10**6)]

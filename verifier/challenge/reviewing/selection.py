@@ -8,7 +8,7 @@ from committee.calls.text import text_digest
 from committee.review.escalation import SALT_VARIABLE, draw, selection
 from committee.review.team import Escalation
 from verifier.challenge.chain import SALT_KEY, Chain
-from verifier.challenge.dialect.strict_json import same
+from verifier.tasks.strict_json import same
 
 _CODE = "escalation_selection_binding"
 

@@ -9,10 +9,10 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, Json
 from committee.calls.text import canonical_json, digest
 from verifier.challenge.chain import Chain
-from verifier.challenge.dialect import strict_json
 from verifier.challenge.dialect.objectives import Checker
 from verifier.challenge.dialect.records import Records
 from verifier.challenge.dialect.value_schemas import check_value
+from verifier.tasks import strict_json
 
 STOPS = ("timeout", "output_limit")
 _JOB_LIMITS = {"run_seconds", "stdout_bytes", "stderr_bytes", "memory_mb", "cpus", "pids", "tmpfs_mb"}

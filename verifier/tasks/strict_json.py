@@ -2,12 +2,21 @@
 
 import json
 import math
+from collections import Counter
 from typing import Any, NoReturn
 
 from committee.calls.shapes import Broken
 from committee.calls.text import canonical_json, encodable
 
 _MOST_BYTES = 16 * 2**20
+
+
+class RepeatedKey(Broken):
+    """The advice does not quote `key`, which may be a stranger's."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__("duplicate_json_key", "An object gives a key twice. Keep one.")
+        self.key = key
 
 
 def parse(text: str, *, deepest: int = 32, most_nodes: float = 100_000, most_bytes: int = _MOST_BYTES) -> Any:
@@ -50,7 +59,7 @@ def _children(value: object) -> list[Any]:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value := dict(pairs)) < len(pairs):
-        raise Broken("duplicate_json_key", "An object gives a key twice. Keep one.")
+        raise RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
     return value
 
 
