@@ -85,6 +85,12 @@ async def _rebuild(
     for path in (output, record_path(output)):
         _keep_off({**_places(inputs), "execution.hidden_directory": hidden}, path)
     sources = read_sources(rebuild.repository, plan.binding.source_revision, inputs.policy, execution)
+    for path in (output, record_path(output)):
+        own = os.path.relpath(os.path.realpath(path), os.path.realpath(rebuild.repository))  # noqa: ASYNC240
+        if own in sources.pinned or own.startswith(".git/"):
+            raise InputError(
+                "unsafe_output", f"--output: {path} would change --repository. Write it elsewhere."
+            )
     runs: dict[str, Run] = {}
 
     async def run(suite: Suite) -> Run:

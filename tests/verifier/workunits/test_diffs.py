@@ -120,3 +120,19 @@ def test_a_patch_saved_with_a_bom_and_crlf_is_the_same_patch():
 def test_a_bad_patch_is_told_why(text, said):
     with pytest.raises(BadPatch, match=said):
         apply(parse_diff(text.encode()), PINNED)
+
+
+def test_a_date_after_a_space_cannot_hide_the_file_that_git_would_write():
+    with pytest.raises(BadPatch, match="must end in a tab"):
+        parse_diff(
+            b"--- /dev/null\n+++ b/conftest.py 2026-01-01 00:00:00.000000000 +0000\n@@ -0,0 +1 @@\n+pass\n"
+        )
+
+
+@pytest.mark.parametrize("zone", ["UTC", "EST5"])
+def test_what_diff_writes_for_a_new_and_a_deleted_file_is_understood(cli, zone):
+    for path in ("a/gone.py", "b/new\u3000one.py"):
+        cli.write(path, "x\n")
+    written = subprocess.run(["env", f"TZ={zone}", "diff", "-ruN", "a", "b"], capture_output=True).stdout
+
+    assert apply(parse_diff(written), tree_in(Path("a"))) == tree_in(Path("b"))

@@ -10,9 +10,10 @@ from tests.verifier.workunits.bundles import ABSENT, GOOD, diff, example, publis
 from verifier.workunits.digests import bytes_digest
 from verifier.workunits.documents.policy import Execution
 from verifier.workunits.patches.dependencies import check_dependencies
+from verifier.workunits.patches.integrity import check_integrity
 from verifier.workunits.patches.outcomes import hidden_ruling, regression_ruling, unusable_baseline
 from verifier.workunits.patches.runs import Run
-from verifier.workunits.patches.tree import File
+from verifier.workunits.patches.tree import File, Sources
 
 # Nothing listens there, so a test that got as far as running code would end in `error`.
 NO_RUNNER = ("--repository", "repository", "--runner", "absent.sock")
@@ -284,3 +285,39 @@ def test_a_patch_is_blamed_only_for_what_it_broke():
     assert regression_ruling(red, red)[0] == "inconclusive"
     assert unusable_baseline(run("failed a"))[0] == "inconclusive"
     assert unusable_baseline(run("passed a", ending="timeout"))[0] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "outcome"),
+    [
+        ("pyproject.toml", "", '[tool.ruff.ignores]\n"dispatch.py" = 1\n"index.py" = 1\n', "passed"),
+        ("requirements.txt", "-r deps/base.txt\n", "-r deps/base.txt  # why\n", "passed"),
+        ("deps/base.txt", "", "requests\n", "escalated"),
+    ],
+)
+def test_only_a_change_of_requirements_counts_wherever_it_is_included_from(patch, path, old, new, outcome):
+    pinned = {"requirements.txt": File(b"-r deps/base.txt\n"), path: File(old.encode())}
+    execution = Execution.model_validate(patch.read("plan")["execution"])
+
+    assert (
+        check_dependencies(pinned, pinned | {path: File(new.encode())}, [path], execution).outcome == outcome
+    )
+
+
+@pytest.mark.parametrize(("path", "outcome"), [("locale/de.po", "passed"), ("locale/__init__.py", "failed")])
+def test_a_folder_of_data_shadows_no_module(patch, path, outcome):
+    execution = Execution.model_validate(patch.read("plan")["execution"])
+
+    assert check_integrity(Sources({}, {}), [path], execution).outcome == outcome
+
+
+def test_the_result_cannot_overwrite_a_file_of_the_repository(patch):
+    before = Path("repository/averages.py").read_text()
+
+    ran = patch.command(*NO_RUNNER, "--output", "repository/averages.py")
+
+    assert (ran.code, "unsafe_output" in ran.err, Path("repository/averages.py").read_text()) == (
+        2,
+        True,
+        before,
+    )

@@ -14,7 +14,11 @@ import pytest
 
 from tests.support.command import ROOT
 from tests.verifier.workunits.bundles import EXAMPLE, GOOD, SOURCE, diff
+from verifier.tasks.runner import RunnerClient
+from verifier.workunits.documents.policy import Execution
 from verifier.workunits.patches import runs
+from verifier.workunits.patches.outcomes import hidden_ruling
+from verifier.workunits.patches.tree import File
 
 REBUILD = ("--repository", "repository")
 REPLAY = ("work-unit", "replay", "--result", "result.json")
@@ -164,3 +168,28 @@ def test_the_commands_of_the_manual_work(cli, image):
     plan.write_text(plan.read_text().replace('"execution": {', f'"execution": {{"image": "{image}",'))
 
     assert [cli(*shlex.split(command)[1:]).code for command in commands] == [0, 0]
+
+
+async def test_tests_in_a_package_get_its_setup_and_a_failure_stands_before_a_hang(patch, image):
+    tests = (
+        "import os, unittest\nfrom ..code import ONE\nMODE = "
+        "os.environ['MODE']\nclass T(unittest.TestCase):\n"
+        "    def test_a(self): assert ONE == 1\n"
+        "    def test_b(self):\n        with self.subTest(n=1): assert ONE == 2\n"
+        "    def test_c(self):\n        while True: pass\n"
+    )
+    setup = "import os; os.environ['MODE'] = 'x'"
+    texts = {"__init__": "", "code": "ONE = 1", "tests/__init__": setup, "tests/test_it": tests}
+    tree = {f"src/pkg/{name}.py": File(text.encode()) for name, text in texts.items()}
+    written = patch.read("plan")["execution"] | {
+        "image": image,
+        "import_roots": ["src"],
+        "limits": {"run_seconds": 3},
+    }
+
+    async with RunnerClient() as runner:
+        suite = runs.Suite("hidden", tree, ["src/pkg/tests/test_it.py"])
+        run = await runs.run_in_sandbox(runner.execute, Execution.model_validate(written), suite)
+
+    assert (run.ending, run.passed) == ("timeout", {"pkg.tests.test_it.T.test_a"})
+    assert hidden_ruling(run, 3)[0] == "failed"

@@ -1,6 +1,8 @@
 """Whether a patch changes what the project depends on."""
 
 import json
+import posixpath
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -23,18 +25,21 @@ _OPAQUE = (
     *("*.lock", "*-lock.json", "*-lock.yaml", "go.mod", "go.sum", "Gemfile", "pom.xml", "build.gradle*"),
     ".gitmodules",
 )
-# A manifest's key counts if it holds one of these: what is required, or where it comes from.
-_KEY_WORDS = (
-    *("dependenc", "requires", "build-backend", "overrides", "resolutions"),
-    *("uv.sources", "index", "poetry.source", "pdm.source", "patch."),
+# The keys of a manifest that say what is required, or where it comes from.
+_DECLARING_KEY = re.compile(
+    r"(^|\.)([\w-]*dependenc[\w-]*|requires(-\w+)?|build-backend|overrides|resolutions"
+    r"|uv\.(sources|[\w-]*index[\w-]*)|(poetry|pdm)\.source)(\.|$)|^patch\.",
+    re.IGNORECASE,
 )
+_INCLUDE = re.compile(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[=\s]+)(\S+)", re.MULTILINE)
 
 
 def check_dependencies(pinned: Tree, patched: Tree, paths: list[str], execution: Execution) -> Observation:
+    lists = _requirement_lists(pinned) | _requirement_lists(patched)
     changes = {
         path: change
         for path in paths
-        if (change := _change(path, pinned.get(path), patched.get(path), execution.dependency_files))
+        if (change := _change(path, pinned.get(path), patched.get(path), execution.dependency_files, lists))
     }
     faults = [
         fault("policy", f"{path} changes dependencies: {what}.", path) for path, what in changes.items()
@@ -48,13 +53,27 @@ def check_dependencies(pinned: Tree, patched: Tree, paths: list[str], execution:
     return replace(seen, outcome="passed" if allowed else "escalated", findings=findings)
 
 
-def _change(path: str, before: File | None, after: File | None, also: list[str]) -> str | None:
+def _requirement_lists(tree: Tree) -> set[str]:
+    """Those that are named like one, and all that they include."""
+    found: set[str] = set()
+    waiting = [path for path in tree if matches(path, _REQUIREMENT_LISTS)]
+    while waiting:
+        if (path := waiting.pop()) in tree and path not in found:
+            found.add(path)
+            named = _INCLUDE.findall(tree[path].data.decode("utf-8-sig", errors="replace"))
+            waiting += [posixpath.normpath(posixpath.join(posixpath.dirname(path), name)) for name in named]
+    return found
+
+
+def _change(
+    path: str, before: File | None, after: File | None, also: list[str], lists: set[str]
+) -> str | None:
     if before and after and before.data == after.data:
         return None
     name = path.rpartition("/")[2]
     if covered(path, also) or matches(name, _OPAQUE):
         return "the file is edited"
-    if name not in _MANIFESTS and not matches(path, _REQUIREMENT_LISTS):
+    if name not in _MANIFESTS and path not in lists:
         return None
     try:
         old, new = _declared(name, before), _declared(name, after)
@@ -69,11 +88,11 @@ def _declared(name: str, file: File | None) -> set[str]:
         return set()
     text = file.data.decode("utf-8-sig")
     if name not in _MANIFESTS:
-        return {line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")}
+        return {re.split(r"^#|\s#", line)[0].strip() for line in text.splitlines()} - {""}
     return {
         f"{value!a} ({key})"
         for key, value in _leaves(_MANIFESTS[name](text), "")
-        if any(word in key.lower() for word in _KEY_WORDS)
+        if _DECLARING_KEY.search(key)
     }
 
 

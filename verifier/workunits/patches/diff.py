@@ -6,8 +6,10 @@ and another to the tests. Whatever `git apply` might understand differently is r
 
 import codecs
 import re
+import unicodedata
 from collections import Counter, deque
 from dataclasses import dataclass
+from datetime import datetime
 
 from verifier.workunits.paths import stays_inside
 
@@ -88,7 +90,7 @@ def _change(lines: deque[bytes]) -> Change:
     names = _names_in_git_header(title, headers) if title else None
     hunks = []
     if (minus := _take(lines, b"--- ")) and (plus := _take(lines, b"+++ ")):
-        marked = _side(minus, "a/"), _side(plus, "b/")
+        marked = _side(minus, "a/", plain=not title), _side(plus, "b/", plain=not title)
         if marked != (names or marked) or not any(marked) or (not names and len({*marked} - {None}) > 1):
             raise BadPatch("The headers disagree about the file's name.")
         names = marked
@@ -138,9 +140,20 @@ def _names_in_git_header(title: bytes, headers: dict[str, bytes]) -> tuple[str |
     raise BadPatch("The headers disagree about what happens to the file.")
 
 
-def _side(text: bytes, prefix: str) -> str | None:
-    name = text.partition(b"\t")[0]  # a time may follow
-    return None if name == b"/dev/null" else _path(name, prefix)
+def _side(text: bytes, prefix: str, *, plain: bool) -> str | None:
+    name, tab, time = text.partition(b"\t")
+    if plain and b" " in name and not tab:  # git would take a date off the end, and write another file
+        raise BadPatch("A name with a space must end in a tab. Submit what `git diff` prints.")
+    return None if name == b"/dev/null" or (plain and _is_epoch(time)) else _path(name, prefix)
+
+
+def _is_epoch(time: bytes) -> bool:
+    """How `diff -N` marks the side that has no file."""
+    try:
+        written = re.sub(r"\.0+ ", " ", time.decode().rpartition("\t")[2])
+        return datetime.strptime(written, "%Y-%m-%d %H:%M:%S %z").timestamp() == 0
+    except ValueError:
+        return False
 
 
 def _path(name: bytes, prefix: str = "") -> str:
@@ -152,8 +165,9 @@ def _path(name: bytes, prefix: str = "") -> str:
     if not path.startswith(prefix):
         raise BadPatch("Paths must start with a/ and b/, as `git diff` writes them.")
     path = path.removeprefix(prefix)
-    if not stays_inside(path) or not path.isprintable() or {"", ".", ".git"} & {*path.lower().split("/")}:
-        raise BadPatch("A path leaves the repository, enters .git, or is not plain UTF-8 text.")
+    is_text = all(one.isprintable() or unicodedata.category(one) == "Zs" for one in path)
+    if not stays_inside(path) or not is_text or {"", ".", ".git"} & {*path.lower().split("/")}:
+        raise BadPatch(f"The path {path[:80]!a} leaves the repository, enters .git, or is not plain text.")
     return path
 
 

@@ -24,6 +24,12 @@ def run_unittest(files: list[str], report: Report) -> None:
         def addSuccess(self, test: unittest.TestCase) -> None:
             report("passed", test.id())
 
+        def stopTest(self, test: unittest.TestCase) -> None:
+            """At once, since a later test may hang."""
+            super().stopTest(test)
+            if any(getattr(failed, "test_case", failed) is test for failed, _ in self.failures + self.errors):
+                report("failed", test.id())
+
     suite = unittest.TestSuite()
     # All are read before any patched code runs, which could otherwise rewrite the later ones.
     for path, code in [(path, compile(Path(path).read_bytes(), path, "exec")) for path in files]:
@@ -38,14 +44,19 @@ def run_unittest(files: list[str], report: Report) -> None:
     runner.resultclass = Result
     result = runner.run(suite)
     for test in (*(test for test, _ in result.failures + result.errors), *result.unexpectedSuccesses):
-        report("failed", test.id())
+        report("failed", getattr(test, "test_case", test).id())  # a subtest counts as its test
     for test, _ in result.skipped + result.expectedFailures:
         report("skipped", test.id())
 
 
 def _tests_in(path: str, code: CodeType) -> unittest.TestSuite:
     """Loads by path, so that no module of the same name can stand in."""
-    spec = importlib.util.spec_from_file_location(path[:-3].replace("/", "."), Path(path).absolute())
+    file = Path(path).absolute()
+    roots = [root for root in os.environ["PYTHONPATH"].split(os.pathsep) if file.is_relative_to(root)]
+    name = ".".join(file.relative_to(max(roots, key=len, default=Path.cwd())).with_suffix("").parts)
+    if roots and "." in name and (file.parent / "__init__.py").exists():
+        importlib.import_module(name.rpartition(".")[0])  # as unittest does, since it may set things up
+    spec = importlib.util.spec_from_file_location(name, file)
     assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     exec(code, vars(module))

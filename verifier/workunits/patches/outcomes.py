@@ -33,7 +33,7 @@ def regression_ruling(baseline: Run, patched: Run) -> Ruling:
 
 def hidden_ruling(run: Run, expected: int) -> Ruling:
     """Gives counts and no names, because the worker may get to read the result."""
-    if unfinished := _unfinished(run):
+    if not run.reported("failed") and (unfinished := _unfinished(run)):
         return unfinished
     passed, failed, skipped = len(run.passed), len(run.reported("failed")), len(run.reported("skipped"))
     counts = f"Hidden tests: {passed:,} passed, {failed:,} failed, {skipped:,} skipped."
