@@ -20,7 +20,7 @@ _LOGPROB_OUTPUT_TOKENS = 4096
 # Room for the chat template, and for what a provider adds to explain the schema.
 _FRAMING_TOKENS = 512
 # English prose is about this dense and mathematics is denser, so the estimate errs low.
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -112,7 +112,7 @@ class Model:
 
 
 def likely_input_tokens(prompt: Prompt) -> int:
-    return prompt.characters // _CHARACTERS_PER_TOKEN
+    return prompt.characters // CHARACTERS_PER_TOKEN
 
 
 def token_bound(request: Request) -> Tokens:

@@ -49,15 +49,12 @@ class Reader:
 
     def spent(self, row_id: str | None = None) -> Tally:
         """What one row has cost, or all that was ever spent here."""
-        query, values = (_TALLY, ()) if row_id is None else (f"{_TALLY} AND row_id = ?", (row_id,))
-        return Tally(*[value or 0 for value in self.db.execute(query, values).fetchone()])
+        return self._tally(_TALLY) if row_id is None else self._tally(f"{_TALLY} AND row_id = ?", row_id)
 
     def spent_by_first_word(self, word: str) -> Tally:
         """What the calls whose names begin with `word` have cost, in the rows of the latest batch."""
         query = f"{_TALLY} AND substr(name, 1, ?) = ? AND row_id IN (SELECT row_id FROM listing)"
-        return Tally(
-            *[value or 0 for value in self.db.execute(query, (len(word) + 1, f"{word} ")).fetchone()]
-        )
+        return self._tally(query, len(word) + 1, f"{word} ")
 
     def answers(self, row: RowRecord) -> Iterator[tuple[str, str, Tokens | None, int | None]]:
         """The name, model, tokens and cost of each answer behind the row's result."""
@@ -117,6 +114,9 @@ class Reader:
         for label, extra, *values in self.db.execute(query):
             record = self._record(*values)
             yield Listed(record, json.loads(label), json.loads(extra), self.spent(record.id))
+
+    def _tally(self, query: str, *values: object) -> Tally:
+        return Tally(*[value or 0 for value in self.db.execute(query, values).fetchone()])
 
     def _receipts(self, row_id: str) -> Iterator[Receipt]:
         query = """SELECT name, key, output_limit, clock_started, clock_finished, code, reply,

@@ -74,6 +74,8 @@ class Tasks:
         self._models = [
             self._name(one) for one in ([given] if isinstance(given, str) or callable(given) else given)
         ]
+        self._named = [*self._models, *commands]
+        self._call_settings = self._calls.model_dump(exclude={"context_tokens"}, exclude_none=True)
         self._stronger = judges.escalate_model and self._name(judges.escalate_model)
         self.models = replace(host, commands=commands, functions=self._functions)
         self._is_vote = bool(self._panel or judges.all_votes or len(self._models) > 1)
@@ -98,7 +100,7 @@ class Tasks:
         committee = self.named("review").judges if self._models or not self.models.commands else ()
         return [
             *committee,
-            *self._called([*self._models, *self.models.commands, *filter(None, [self._stronger])]),
+            *self._called([*self._named, *filter(None, [self._stronger])]),
         ]
 
     def named(self, name: str, **for_this_call: object) -> Task[Any]:
@@ -116,7 +118,7 @@ class Tasks:
                     ReviewTask, self._models, self._judges.profile or DEFAULT_PROFILE
                 )
             else:
-                self._made[key] = self._scores(SCORING[name], [*self._models, *self.models.commands], options)
+                self._made[key] = self._scores(SCORING[name], self._named, options)
         return self._made[key]
 
     def solving(self, reasoner: Reasoner, supervisor: Supervisor | None) -> SolveTask:
@@ -125,7 +127,7 @@ class Tasks:
         return SolveTask(self._step_settings("solve"), self._execute).around(reasoner, supervisor)
 
     def _step_settings(self, task: str) -> StepSettings:
-        if not (judges := self._called([*self._models, *self.models.commands])):
+        if not (judges := self._called(self._named)):
             raise _model_missing(task)
         judge, code = (
             judges[0].model_copy(update={"timeout": self._calls.timeout or _STEP_REVIEW_SECONDS}),
@@ -144,15 +146,10 @@ class Tasks:
         return next(name for name in names if self._functions.setdefault(name, model) is model)
 
     def _called(self, models: Sequence[str]) -> list[Judge]:
-        return [
-            Judge(model=name, **self._calls.model_dump(exclude={"context_tokens"}, exclude_none=True))
-            for name in models
-        ]
+        return [Judge(model=name, **self._call_settings) for name in models]
 
     def _review(self, kind: type[ReviewTask], models: Sequence[str], profile: str | Path) -> ReviewTask:
-        defaults = self._calls.model_dump(exclude={"context_tokens"}, exclude_none=True) | (
-            {"model": models[0]} if models else {}
-        )
+        defaults = self._call_settings | ({"model": models[0]} if models else {})
         return kind(load_profile(profile, defaults), self._rules, self._environ.get(SALT_VARIABLE) or None)
 
     def _scores(
@@ -178,7 +175,7 @@ class Tasks:
         return kind(Settings(judges=tuple(judges), **given), intake)
 
     def _panel_task(self, name: str, options: ScoringOptions) -> Task[Any]:
-        models, judges = [*self._models, *self.models.commands], self._judges
+        models, judges = self._named, self._judges
         if not self._panel and not models:
             raise _model_missing(name)
         panel = (

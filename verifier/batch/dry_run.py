@@ -7,7 +7,7 @@ from typing import Any
 
 from committee.calls.call import Call, Prompt
 from committee.calls.errors import CallFailed
-from committee.calls.model import Model, Request, likely_input_tokens, token_bound
+from committee.calls.model import CHARACTERS_PER_TOKEN, Model, Request, likely_input_tokens, token_bound
 from committee.calls.money import Charge, Tokens
 from committee.calls.scope import untagged
 from committee.journal.interface import History
@@ -21,7 +21,6 @@ LIKELY_OUTPUT_TOKENS = 2000
 _LIKELY_REPORT_TOKENS = 400
 # Another model's tokenizer may need more tokens for a reply than its author's did.
 _RETOKENIZED = 4
-_BYTES_A_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -47,17 +46,18 @@ async def forecast(
         if not run.missing or (result and run.lasting):
             continue
         seen.first_prompt = seen.first_prompt or next(iter(run.missing.values())).prompt
+        calls = task.calls(row.fields)
         try:
             requests = {name: _request(call, models) for name, call in run.missing.items()}
             if not run.used:
-                _check_last_prompts(task.calls(row.fields), run.missing, models)
+                _check_last_prompts(calls, run.missing, models)
         except CallFailed:
             seen.survey.too_long.append(row.id)
         else:
             by_size = sorted(requests, key=lambda name: requests[name].prompt.characters)
             ready = {_kind(name): requests[name] for name in by_size}  # the largest of each kind
             answered = run.used.keys() & {name for name, _ in history.replies}
-            _add_costs(seen, task.calls(row.fields), models, ready, Counter(map(_kind, answered)))
+            _add_costs(seen, calls, models, ready, Counter(map(_kind, answered)))
     return seen
 
 
@@ -93,7 +93,7 @@ def _add_costs(
         if (count := most - answered[kind]) > 0:
             likely = Tokens(
                 likely_input_tokens(like.prompt)
-                + growth // (2 * _BYTES_A_TOKEN)
+                + growth // (2 * CHARACTERS_PER_TOKEN)
                 + waits * earlier_calls * _LIKELY_REPORT_TOKENS,
                 min(limit, LIKELY_OUTPUT_TOKENS),
             )

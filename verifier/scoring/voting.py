@@ -21,6 +21,7 @@ from verifier.scoring.marker import Marker
 from verifier.scoring.marking import mark_of
 from verifier.scoring.picks import CompareTask, SelectTask
 from verifier.scoring.results import Comparison, CriterionMark, Mark, Selection
+from verifier.scoring.rubric import Rubric
 from verifier.scoring.sheets import PairSheets, Sheet, wording
 from verifier.scoring.task import ScoringTask
 from verifier.tasks.panel import Cast, Told, Voter, fingerprint
@@ -147,7 +148,7 @@ class _Rating(ScoringTask[Any]):
         return len(fields["candidates"])
 
     def told(self, fields: Fields) -> Told:
-        return _told(self, fields, self._marker(fields).scale)
+        return _told(self, fields, self._scale(self.rubric(fields)))
 
     def right(self, label: Any, fields: Fields) -> tuple[int, ...]:
         return _best(label)
@@ -158,10 +159,11 @@ class _Rating(ScoringTask[Any]):
 
     def _marker(self, fields: Fields) -> Marker:
         rubric = self.rubric(fields)
-        scale = self.settings.scale or rubric.span or _RATING_SCALE
-        return Marker(
-            self.settings, self.opening("grader", fields, rubric.note), rubric.criteria, scale, True
-        )
+        opening = self.opening("grader", fields, rubric.note)
+        return Marker(self.settings, opening, rubric.criteria, self._scale(rubric), may_abstain=True)
+
+    def _scale(self, rubric: Rubric) -> Scale:
+        return self.settings.scale or rubric.span or _RATING_SCALE
 
     def _found_by(
         self, fields: Fields, sitting: Sitting, details: Mapping[Ballot, _Marked]
