@@ -1,20 +1,19 @@
 """Reviewing one step: the reviewer's call, then any runs and searches, then the rules."""
 
-import base64
 from dataclasses import dataclass
 from functools import partial
 
 from committee.calls.call import Block, Call, Prompt, Run
 from committee.calls.reply import read_as
-from committee.calls.shapes import Json
 from committee.calls.text import fenced
 from verifier.steps import replies
-from verifier.steps.case import Sandbox, StepCase, StepSettings, bullets, sections, wording
+from verifier.steps.case import StepCase, StepSettings, bullets, sections, wording
 from verifier.steps.claims import SHARPNESS, one_sided_claims, refuted_before, restates
 from verifier.steps.markdown import review_markdown, search_markdown
 from verifier.steps.replies import MOST_CLAIMS, MOST_EXTREMAL_CLAIMS, CheckedClaim, ExtremalClaim
 from verifier.steps.results import Claim, CodeRun, Counterexample, Search, StepReview
 from verifier.steps.ruling import ruled
+from verifier.tasks.jobs import job_to_run, printed
 from verifier.tasks.runner import Execute
 
 _RUN_LIMITS = {
@@ -80,13 +79,11 @@ class Reviewer:
 
     async def _check(self, run: Run, name: str, checked: CheckedClaim) -> Claim:
         claim = Claim(claim=checked.claim, tag=checked.tag, issue=checked.issue)
-        if not (self.settings.sandbox and checked.tag == "easy-verify" and checked.code):
+        if not ((sandbox := self.settings.sandbox) and checked.tag == "easy-verify" and checked.code):
             return claim
-        job = _job(self.settings.sandbox, checked.code)
+        job = job_to_run(sandbox.image, checked.code, {"run_seconds": sandbox.seconds, **_RUN_LIMITS})
         ran = await run.once(f"{name} run", job, partial(self.execute, job))
-        stdout, stderr = (
-            base64.b64decode(ran[stream]).decode(errors="replace") for stream in ("stdout", "stderr")
-        )
+        stdout, stderr = printed(ran, "stdout"), printed(ran, "stderr")
         ending = (
             f"It was stopped at its {ran['stopped']}."
             if ran["stopped"]
@@ -114,14 +111,3 @@ class Reviewer:
         return claim.model_copy(
             update={"run": record, "issue": " ".join(filter(None, [against, claim.issue])) or None}
         )
-
-
-def _job(sandbox: Sandbox, code: str) -> Json:
-    return {
-        "action": "run",
-        "image": sandbox.image,
-        "entrypoint": base64.b64encode(code.encode()).decode(),
-        "files": {},
-        "stdin": "",
-        "limits": {"run_seconds": sandbox.seconds, **_RUN_LIMITS},
-    }

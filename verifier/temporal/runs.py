@@ -13,6 +13,7 @@ from committee.journal.postgres.journal import Ticket
 from verifier.tasks.runner import Execute
 from verifier.temporal.cluster import check_revision, revision
 
+# The runner's own rule, but for the key with which this worker reaches Temporal.
 _KEY_NAME = re.compile(r"(?<!^TEMPORAL)_API_KEY$|^ANTHROPIC_AUTH_TOKEN$", re.IGNORECASE)
 _OTHER_RIGHTS = """
     SELECT string_agg(relname, ', ' ORDER BY relname) FROM pg_class, unnest(%s::text[]) AS wanted

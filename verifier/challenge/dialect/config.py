@@ -10,6 +10,7 @@ from committee.review.definitions import Explicit, ModelName, Pointer, Provider,
 from verifier.challenge.dialect.limits import JUDGING_DEFAULTS, Limits
 from verifier.challenge.dialect.objectives import Checker, CheckSource, Objective
 from verifier.challenge.dialect.values import SafePath
+from verifier.tasks.jobs import PINNED_IMAGE
 from verifier.tasks.runner import DEFAULT_IMAGE
 
 PLACEHOLDER_MODEL = "SELECT_OPENAI_MODEL"
@@ -37,12 +38,7 @@ class Runtime(Shape):
     """Any image that has `python` on its PATH."""
 
     image: Annotated[
-        str,
-        rule(
-            _PINNED,
-            "Pin the image by its digest, as NAME@sha256:DIGEST.",
-            pattern=r"^[A-Za-z0-9][A-Za-z0-9._:/-]{0,300}@sha256:[0-9a-f]{64}$",
-        ),
+        str, rule(_PINNED, "Pin the image by its digest, as NAME@sha256:DIGEST.", pattern=PINNED_IMAGE)
     ]
     platform: Annotated[_Platform, choice(_PINNED, _Platform)]
 

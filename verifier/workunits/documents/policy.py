@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from committee.calls.shapes import Broken, Json, Shape, rule
+from verifier.tasks.jobs import PINNED_IMAGE
 from verifier.tasks.runner import DEFAULT_IMAGE
 from verifier.workunits.documents.fields import (
     DISTINCT,
@@ -23,12 +24,7 @@ _TEXT_RULES = {
     "0.4": ("required_added_substrings", "required_removed_substrings"),
 }
 Image = Annotated[
-    str,
-    rule(
-        "invalid_document",
-        "Pin the image by its digest, as NAME@sha256:HEX.",
-        pattern=r"^[A-Za-z0-9][A-Za-z0-9._:/-]{0,300}@sha256:[0-9a-f]{64}$",
-    ),
+    str, rule("invalid_document", "Pin the image by its digest, as NAME@sha256:HEX.", pattern=PINNED_IMAGE)
 ]
 
 

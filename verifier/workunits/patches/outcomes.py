@@ -1,11 +1,11 @@
 """What the runs say about a patch. Only what the patch did can fail it."""
 
 from committee.calls.text import shortened
+from verifier.tasks.jobs import KILLED
 from verifier.workunits.observations import Outcome, listed
 from verifier.workunits.patches.runs import Run
 
 Ruling = tuple[Outcome, str]
-_KILLED = 137
 
 
 def unusable_baseline(baseline: Run) -> Ruling | None:
@@ -54,7 +54,7 @@ def _unfinished(run: Run) -> Ruling | None:
         return "timeout", "The tests did not end within run_seconds."
     if run.ending == "output_limit":
         return "inconclusive", "The tests were stopped for printing too much."
-    if run.exit_code == _KILLED:
+    if run.exit_code == KILLED:
         return "inconclusive", "The tests were killed, most likely for using more than memory_mb."
     if run.exit_code or not run.reported("finished"):
         return "failed", f"The process exited with status {run.exit_code} before the tests had finished."

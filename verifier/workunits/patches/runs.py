@@ -1,6 +1,5 @@
 """One run of one suite: the job that is sent, and what is kept of the answer."""
 
-import base64
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Literal
 from committee.calls.errors import CallFailed, InputError, RunStopped
 from committee.calls.shapes import Json, Shape
 from committee.calls.text import encodable, packaged_text
+from verifier.tasks.jobs import job_to_run, printed
 from verifier.tasks.runner import Execute
 from verifier.workunits.documents.policy import Execution
 from verifier.workunits.patches.tree import Tree, archive
@@ -59,9 +59,7 @@ async def run_in_sandbox(execute: Execute, execution: Execution, suite: Suite) -
         answer = await execute(_job(execution, suite))
     except (CallFailed, RunStopped) as error:
         return Run(ending="host_fault", log=str(error))
-    stdout, stderr = (
-        base64.b64decode(answer[name]).decode(errors="replace") for name in ("stdout", "stderr")
-    )
+    stdout, stderr = printed(answer, "stdout"), printed(answer, "stderr")
     ending: Ending = answer["stopped"] or "exited"
     return Run(ending=ending, exit_code=answer["exit_code"], events=stdout.splitlines(), log=stderr)
 
@@ -71,15 +69,10 @@ def _job(execution: Execution, suite: Suite) -> Json:
         cause = f"The {suite.name} run's files are over {MOST_ARCHIVE_BYTES:,} bytes when compressed."
         raise InputError("input_too_large", f"{cause} List what the tests do not need in execution.omit.")
     request = {"framework": execution.framework, "import_roots": execution.import_roots, "files": suite.files}
-    return {
-        "action": "run",
-        "image": execution.image,
-        "entrypoint": _encoded(packaged_text("verifier.workunits.patches", "harness.py").encode()),
-        "files": {"repository.tar.gz": _encoded(packed)},
-        "stdin": _encoded(json.dumps(request).encode()),
-        "limits": execution.limits.model_dump() | _FIXED_LIMITS,
-    }
-
-
-def _encoded(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return job_to_run(
+        execution.image,
+        packaged_text("verifier.workunits.patches", "harness.py"),
+        execution.limits.model_dump() | _FIXED_LIMITS,
+        files={"repository.tar.gz": packed},
+        stdin=json.dumps(request),
+    )
