@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.command import ROOT
 from tests.verifier.workunits.bundles import EXAMPLE, GOOD, SOURCE, diff
+from verifier.tasks.jobs import in_base64
 from verifier.tasks.runner import RunnerClient
 from verifier.workunits.documents.policy import Execution
 from verifier.workunits.patches import runs
@@ -119,10 +120,10 @@ def with_pytest(monkeypatch):
 
     def job(*arguments):
         job = plain_job(*arguments)
-        job["files"] |= {"harness.py": job["entrypoint"], "pytest.zip": runs._encoded(packed.getvalue())}
+        job["files"] |= {"harness.py": job["entrypoint"], "pytest.zip": in_base64(packed.getvalue())}
         start = b"""import runpy, sys; sys.path.append("/snapshot/files/pytest.zip")
 runpy.run_path("/snapshot/files/harness.py", run_name="__main__")"""
-        return job | {"entrypoint": runs._encoded(start)}
+        return job | {"entrypoint": in_base64(start)}
 
     monkeypatch.setattr(runs, "_job", job)
 
