@@ -1,59 +1,91 @@
 """Measure against baselines: `python -m tests.benchmarks [NAME ...]`."""
 
 import argparse
-import json
-import subprocess
-import sys
+import random
 import tempfile
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 from tests.benchmarks import containers, fairness, report, selecting, workers
-from tests.benchmarks.workload import CALLS_A_ROW, latency, write_rows
+from tests.benchmarks.arena import ROOT, TITLES, Arena
+from tests.benchmarks.peers import python_of
+from tests.benchmarks.workload import CALLS_A_ROW, latency
 from tests.support.fake_server import FakeServer, by_the_script, slowly
+
+USUAL = ["startup", "cpu", "makespan", "kills", "scale"]
+OTHERS = ["report", "containers", "select", "service", "histories", "workers", "flat"]
 
 
 class Bench:
+    """Each benchmark yields what it measured, the figure, and the most that the figure should be."""
+
     def __init__(self, server, folder, options):
         self.server, self.folder, self.options = server, folder, options
-        write_rows(folder / "rows.jsonl", 1)
-        self.measure("ours", 1, 1)
-        (folder / "bodies.json").write_text(json.dumps([asked.body for asked in server.requests]))
-        assert len(server.requests) == CALLS_A_ROW
-        print(
-            f"Prompts average {mean(len(a.system) + len(a.user) for a in server.requests):,.0f} characters."
-        )
-        server.keep_requests = False
+        self.arena = Arena(server, folder, options.environments)
+        self.peers = [] if options.no_peers else ["on_langgraph", "on_inspect"]
 
-    def measure(self, name, rows, cap):
-        arguments = map(str, (name, self.server.url, self.folder, rows, cap))
-        command = [sys.executable, "-m", "tests.benchmarks.contenders", *arguments]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-    def side_by_side(self, figure, rows, cap, repeats):
-        """Interleaved, so that a slow spell of the machine falls on both."""
-        write_rows(self.folder / "rows.jsonl", rows)
-        pairs = [[self.measure(name, rows, cap)[figure] for name in ("ours", "bare")] for _ in range(repeats)]
-        return map(median, zip(*pairs, strict=True))
+    def startup(self):
+        sides = (("ours", "llm-verifier"), ("on_inspect", "inspect"))
+        times = [
+            [self.arena.seconds_to_help(*side) for side in sides] for _ in range(self.options.repeats or 11)
+        ]
+        ours, theirs = map(median, zip(*times, strict=True))
+        yield f"--help: {ours:.2f} s against {theirs:.2f} s for Inspect AI", ours / theirs, 0.2
 
     def cpu(self):
         rows = self.options.rows or 300
         for cap in (64, 512):
-            totals = self.side_by_side("cpu", rows, cap, self.options.repeats or 7)
-            ours, bare = (1000 * total / (rows * CALLS_A_ROW) for total in totals)
-            yield f"CPU a call, cap {cap}: {ours:.2f} ms against {bare:.2f} ms", ours / bare, 4
+            names = ["ours", "bare", *self.peers]
+            medians = self.arena.side_by_side(names, self.options.repeats or 7, rows=rows, cap=cap)
+            each = {name: 1000 * figures["cpu"] / (rows * CALLS_A_ROW) for name, figures in medians.items()}
+            for name in names:
+                what = f"Cap {cap}, {TITLES[name]}, in {medians[name]['megabytes']:.0f} MB. Ms of CPU a call"
+                yield what, each[name], None
+            yield f"Cap {cap}, ours over the bare loop's", each["ours"] / each["bare"], 3
+            if self.peers:
+                yield (
+                    f"Cap {cap}, ours over the best peer's",
+                    each["ours"] / min(map(each.get, self.peers)),
+                    0.2,
+                )
 
     def makespan(self):
-        rows, self.server.respond = self.options.rows or 3000, slowly(latency)
-        ours, bare = self.side_by_side("seconds", rows, 64, self.options.repeats or 1)
-        self.server.respond = by_the_script
-        yield f"Makespan of {rows:,} rows, cap 64: {ours:.1f} s against {bare:.1f} s", ours / bare, 1.05
+        rows, names = self.options.rows or 3000, ["ours", "bare", *self.peers]
+        medians = self.arena.side_by_side(names, self.options.repeats or 1, is_slow=True, rows=rows, cap=64)
+        for name, figures in medians.items():
+            what = f"{rows:,} rows, {TITLES[name]}: {figures['seconds']:.1f} s. Over the bare loop's"
+            yield what, figures["seconds"] / medians["bare"]["seconds"], 1.03 if name == "ours" else None
 
-    def memory(self):
+    def kills(self):
+        for name in ["ours", *self.peers]:
+            counts = []
+            for seed in range(self.options.repeats or (20 if name == "ours" else 3)):
+                with self.arena.job(rows=self.options.rows or 300, cap=64, resumes=True) as job:
+                    counts.append(self.arena.paid_again(name, job, random.Random(seed).uniform(0.1, 0.6)))
+            what = f"Paid for again in {len(counts)} kills, {TITLES[name]}: {min(counts)} to {max(counts)}"
+            yield f"{what}. Median", median(counts), 5 if name == "ours" else None
+
+    def scale(self):
         rows = self.options.rows or 100_000
-        write_rows(self.folder / "rows.jsonl", rows)
-        megabytes = self.measure("reported", rows, 64)["megabytes"]
-        yield f"Peak MB for {rows:,} rows and their report, cap 64", megabytes, 250
+
+        def a_tenth():
+            with self.arena.job(rows=rows // 10, cap=64, writes_report=True) as job:
+                return self.arena.measure("ours", job, job.rows * CALLS_A_ROW)["seconds"]
+
+        before = a_tenth()
+        with self.arena.job(rows=rows, cap=64, writes_report=True) as job:
+            whole, resumed = (self.arena.measure("ours", job, calls) for calls in (rows * CALLS_A_ROW, 0))
+        after = a_tenth()
+        yield (
+            f"Peak MB for {rows:,} rows and their report",
+            max(whole["megabytes"], resumed["megabytes"]),
+            250,
+        )
+        what = f"{whole['seconds']:.0f} s, against {before:.1f} s before and {after:.1f} s after for a tenth"
+        yield what, whole["seconds"] / median([before, after]), 11
+        for key, unit in (("seconds", "s"), ("cpu", "s of CPU")):
+            what = f"Resuming the finished run: {resumed[key]:.0f} against {whole[key]:.0f} {unit}"
+            yield what, resumed[key] / whole[key], 0.2
 
     def report(self):
         rows = self.options.rows or 10_000
@@ -69,7 +101,7 @@ class Bench:
         )
 
     def select(self):
-        peer = self.options.peer_python or selecting.install_peer(self.folder)
+        peer = python_of("select", self.options.environments)
         for tokens in (0, 100):
             ours, journalled, theirs = selecting.side_by_side(
                 self.server, peer, tokens, self.options.repeats or 7
@@ -77,12 +109,10 @@ class Bench:
             for name, figure in (("no journal", ours), ("journalled", journalled)):
                 what = f"CPU a call of select, {tokens} tokens of analysis, {name}"
                 yield f"{what}: {figure:.2f} ms against {theirs:.2f} ms", figure / theirs, 0.5
-        self.server.respond = by_the_script
 
     def service(self):
         rows = self.options.rows or 5000
         idle, busy = fairness.side_by_side(self.server, self.folder, rows, self.options.repeats or 41)
-        self.server.respond = by_the_script
         yield (
             f"A compare beside {rows:,} rows, cap 64: {busy:.3f} s against {idle:.3f} s idle",
             busy / idle,
@@ -101,11 +131,9 @@ class Bench:
         for count, here, there, cpu in workers.side_by_side(self.server, self.folder, rows):
             what = f"{rows:,} rows, cap 16, {count} workers: {there:.1f} s against {here:.1f} s embedded"
             yield f"{what} (ms of CPU a call: {cpu})", there / here, None
-        self.server.respond = by_the_script
 
     def flat(self):
         early, late = selecting.memory(self.server, self.options.rows or 50_000)
-        self.server.respond = by_the_script
         yield (
             f"Resident MB after a tenth of the selects, and all: {early:.1f} and {late:.1f}",
             late / early,
@@ -115,16 +143,21 @@ class Bench:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["cpu", "makespan", "memory"])
+    parser.add_argument("names", nargs="*", default=USUAL, help=f"Of {', '.join(USUAL + OTHERS)}.")
     parser.add_argument("--rows", type=int)
     parser.add_argument("--repeats", type=int)
+    parser.add_argument("--no-peers", action="store_true", help="Leave out LangGraph and Inspect AI.")
     parser.add_argument(
-        "--peer-python", help="A Python that has llm-verifier 0.3.0. By default one is set up."
+        "--environments", type=Path, default=ROOT / ".peers", help="Where the peers are installed and kept."
     )
     options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in USUAL + OTHERS]:
+        parser.error(f"There is no benchmark named {unknown[0]}. --help lists them.")
+    options.environments = options.environments.resolve()
     with FakeServer() as server, tempfile.TemporaryDirectory() as folder:
         bench = Bench(server, Path(folder), options)
         for name in options.names:
+            server.respond = by_the_script
             for what, value, target in getattr(bench, name)():
                 verdict = f" ({'within' if value <= target else 'OVER'} {target})" if target else ""
                 print(f"{what}: {value:.3f}{verdict}", flush=True)

@@ -4,21 +4,13 @@ import itertools
 import json
 import subprocess
 import sys
-import venv
 from pathlib import Path
 from statistics import median
 
 from tests.support.fake_server import Raw
 from tests.support.scoring import LETTERS, token
 
-PEER = "llm-verifier==0.3.0"
 CONTENDERS = Path(__file__).with_name("select_contenders.py")
-
-
-def install_peer(folder):
-    venv.create(folder / "peer", with_pip=True)
-    subprocess.run([folder / "peer/bin/pip", "install", "--quiet", PEER], check=True)
-    return folder / "peer/bin/python"
 
 
 def _reply(tokens, finish):
