@@ -1,15 +1,18 @@
-"""HTTP, with the traps of its libraries closed off in one place."""
+"""HTTP, with the traps of its library closed off in one place."""
 
 import ipaddress
+import os
 import socket
+import ssl
 from collections.abc import AsyncIterable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-import httpx
-from httpx_aiohttp import AiohttpTransport
+import certifi
+from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from committee.calls.errors import InputError
 from committee.calls.model import Fault, Remedy
@@ -20,7 +23,7 @@ _IDLE_SECONDS = 4
 _CONNECT_SECONDS = 20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     status: int
     headers: Mapping[str, str]
@@ -32,82 +35,81 @@ class Connection:
 
     def __init__(self, base_url: str) -> None:
         try:
-            url = httpx.URL(base_url)
-            self._server = url.netloc.decode()
+            url = URL(base_url)
+            self._server = url.host_port_subcomponent or ""
             proxy = _proxy_for(url)
-            secure = url.scheme == "https" or (proxy is not None and proxy.url.scheme == "https")
-            tls = httpx.create_ssl_context() if secure else True
-        except (OSError, ValueError, httpx.InvalidURL) as error:
+            secure = url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
+            tls = _tls_context() if secure else True
+        except (OSError, ValueError) as error:
             advice = "Check the address, SSL_CERT_FILE and the proxy variables."
             raise InputError(
                 "connection_settings", f"Cannot set up a connection ({error}). {advice}"
             ) from None
-
-        def session() -> aiohttp.ClientSession:
-            connector = aiohttp.TCPConnector(
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
                 limit=0, ssl=tls, keepalive_timeout=_IDLE_SECONDS, socket_factory=_keepalive_socket
-            )
-            return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-
-        # The transport is used without a client, whose cookies, redirects and timeouts we do not want.
-        # `verify=False` only skips building a second TLS context: the session brings the one that is used.
-        self._transport = AiohttpTransport(client=session, proxy=proxy, verify=False)
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            proxy=proxy,
+            auto_decompress=False,  # so that the limit on bytes read is a limit on memory
+        )
 
     async def exchange(
         self,
         method: str,
-        url: httpx.URL,
-        headers: httpx.Headers,
+        url: URL,
+        headers: Mapping[str, str],
         body: bytes | AsyncIterable[bytes] | None,
         most_bytes: int,
         into: IO[bytes] | None = None,
     ) -> Response | Fault:
         """The caller sets the deadline. The body of a success goes `into` a file, if one is given."""
-        request = httpx.Request(
-            method,
-            url,
-            headers=headers,
-            content=body,
-            extensions={"timeout": {"connect": _CONNECT_SECONDS}},
-        )
+        content = bytearray()
         try:
-            response = await self._transport.handle_async_request(request)
-            try:
-                content = bytearray()
-                async for chunk in response.aiter_raw():
-                    if into and response.is_success:
+            async with self._session.request(
+                method, url, headers=headers, data=body, allow_redirects=False
+            ) as response:
+                while chunk := await response.content.readany():
+                    if into and 200 <= response.status < 300:
                         into.write(chunk)
                         continue
                     content += chunk
                     if len(content) > most_bytes:
                         message = f"{self._server} sent more than {most_bytes:,} bytes."
                         return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)
-            finally:
-                await response.aclose()
-        except (httpx.HTTPError, aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
             return self._fault(error)
-        return Response(response.status_code, response.headers, bytes(content))
+        return Response(response.status, response.headers, bytes(content))
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        await self._session.close()
 
     def _fault(self, error: Exception) -> Fault:
-        cause = error.__cause__ or error
         reason: object
-        if isinstance(cause, aiohttp.ClientSSLError | aiohttp.ClientHttpProxyError):
-            reason = cause.status if isinstance(cause, aiohttp.ClientHttpProxyError) else cause
+        if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientHttpProxyError):
+            reason = error.status if isinstance(error, aiohttp.ClientHttpProxyError) else error
             message = f"No secure connection to {self._server} ({reason}). Check SSL_CERT_FILE and the proxy."
             return Fault(Remedy.STOP_RUN, "provider_unreachable", message, billed=False)
-        if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            reason = cause.os_error if isinstance(cause, aiohttp.ClientConnectorError) else "timed out"
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            reason = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else "timed out"
             message = f"Cannot reach {self._server} ({reason}). Check the address, and that the server is up."
             return Fault(Remedy.RECONNECT, "provider_unreachable", message, billed=False)
         # The request may have arrived, so it may be billed.
-        reason = cause.message if isinstance(cause, aiohttp.ClientResponseError) else cause
+        reason = error.message if isinstance(error, aiohttp.ClientResponseError) else error
         message = (
-            f"The connection to {self._server} broke ({shortened(str(reason)) or type(cause).__name__})."
+            f"The connection to {self._server} broke ({shortened(str(reason)) or type(error).__name__})."
         )
         return Fault(Remedy.RETRY, "provider_connection_closed", message)
+
+
+def _tls_context() -> ssl.SSLContext:
+    """Python on macOS has no certificates of its own, so the default is certifi's."""
+    if file := os.environ.get("SSL_CERT_FILE"):
+        return ssl.create_default_context(cafile=file)
+    if folder := os.environ.get("SSL_CERT_DIR"):
+        return ssl.create_default_context(capath=folder)
+    return ssl.create_default_context(cafile=certifi.where())
 
 
 def _keepalive_socket(address: Any) -> socket.socket:
@@ -121,15 +123,16 @@ def _keepalive_socket(address: Any) -> socket.socket:
     return connection
 
 
-def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+def _proxy_for(url: URL) -> URL | None:
     """The environment's proxy, but never for loopback: it would be handed the key for nothing."""
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or is_loopback(url.host) or proxy_bypass(url.netloc.decode()):
+    if not proxy or is_loopback(url.host or "") or proxy_bypass(url.host_port_subcomponent or ""):
         return None
-    if proxy.startswith("socks"):
-        raise ValueError("SOCKS proxies are not supported")
-    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+    address = URL(proxy if "://" in proxy else f"http://{proxy}")
+    if address.scheme not in ("http", "https"):
+        raise ValueError(f"{address.scheme.upper()} proxies are not supported")
+    return address
 
 
 def is_loopback(host: str) -> bool:

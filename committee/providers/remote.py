@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import anyio
-import httpx
+from yarl import URL
 
 from committee.calls.allowance import Origin
 from committee.calls.call import Judge, Schema
@@ -56,12 +56,11 @@ class Remote:
         self._switches_thinking = target.quirks.takes_template_arguments
         self._who = f"{target.provider}:{target.model}"
         self._wire = _WIRES[target.quirks.wire]
-        self._url = httpx.URL(target.url(self._wire.PATH))
+        self._url = URL(target.url(self._wire.PATH))
         usual = {"content-type": "application/json", "user-agent": "committee-verifier"}
-        # Without compression, the limit on bytes read is a limit on memory.
-        self._headers = httpx.Headers({**usual, "accept-encoding": "identity", **target.headers})
+        self._headers = {**usual, "accept-encoding": "identity", **target.headers}
         # llama.cpp hangs up after a stream without saying so, and a long call gains nothing from reuse.
-        self._stream_headers = httpx.Headers({**self._headers, "connection": "close"})
+        self._stream_headers = {**self._headers, "connection": "close"}
 
     async def send(self, request: Request) -> Reply | Fault:
         if missing := self._target.missing_key:
@@ -123,9 +122,7 @@ class Remote:
 
     async def _get(self, url: str) -> Json:
         with anyio.move_on_after(5):
-            response = await self._connection.exchange(
-                "GET", httpx.URL(url), self._headers, None, _MOST_BYTES
-            )
+            response = await self._connection.exchange("GET", URL(url), self._headers, None, _MOST_BYTES)
             if isinstance(response, Response) and response.status == 200:
                 try:
                     return dict(json.loads(response.body))
@@ -135,7 +132,7 @@ class Remote:
 
     async def _in_background(self, request: Request, bookmark: Bookmark) -> Reply | Fault:
         async def exchange(method: str, path: str, body: bytes | None) -> Response | Fault:
-            url = httpx.URL(self._target.url(responses.PATH + path))
+            url = URL(self._target.url(responses.PATH + path))
             most_bytes = request.judge.max_response_bytes or _MOST_BYTES
             return await self._connection.exchange(method, url, self._headers, body, most_bytes)
 

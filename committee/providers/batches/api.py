@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import IO, ClassVar, TypeVar
 
 import anyio
-import httpx
+from yarl import URL
 
 from committee.calls.model import Fault, Remedy, Reply, Request
 from committee.calls.shapes import Json
@@ -175,9 +175,8 @@ class BatchApi(Remote, ABC):
     ) -> Response:
         if missing := self._target.missing_key:
             raise Trouble(Fault(Remedy.STOP_RUN, missing.code, missing.message, billed=False))
-        url = httpx.URL(self._target.url(path))
-        url = url.copy_merge_params(query) if query else url
-        headers = httpx.Headers({**self._headers, **(body.headers if isinstance(body, Upload) else {})})
+        url = URL(self._target.url(path)).update_query(query or {})
+        headers = self._headers | (body.headers if isinstance(body, Upload) else {})
         seconds = _TRANSFER_SECONDS if into or isinstance(body, Upload) else _REQUEST_SECONDS
         response: Response | Fault = Fault(
             Remedy.RETRY, "provider_timeout", f"{self._who} gave no answer in {seconds} s."

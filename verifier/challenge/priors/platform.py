@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import anyio
-import httpx
+from yarl import URL
 
 from committee.calls.errors import InputError, RunStopped
 from committee.calls.model import Fault
@@ -35,7 +35,7 @@ _REFUSALS = {
 async def resolve(context: Context, ids: Sequence[str], environ: Mapping[str, str]) -> Any:
     """The platform's answer, not yet checked."""
     request = {"job_id": context.job_id, "references": [{"submission_id": name} for name in ids]}
-    url, body = httpx.URL(context.api.rstrip("/") + _PATH), canonical_json(request).encode()
+    url, body = URL(context.api.rstrip("/") + _PATH), canonical_json(request).encode()
     with anyio.move_on_after(_SECONDS):
         token = await _identity(context.audience, environ)
         for pause in (*_PAUSES, None):
@@ -52,8 +52,8 @@ async def resolve(context: Context, ids: Sequence[str], environ: Mapping[str, st
 
 async def _identity(audience: str, environ: Mapping[str, str]) -> str:
     address, bearer = (environ.get(f"ACTIONS_ID_TOKEN_REQUEST_{name}", "") for name in ("URL", "TOKEN"))
-    with suppress(httpx.InvalidURL, Broken, LookupError, TypeError):
-        url = httpx.URL(address).copy_set_param("audience", audience)
+    with suppress(ValueError, Broken, LookupError, TypeError):
+        url = URL(address).update_query(audience=audience)
         is_private = url.host and (url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host)))
         if is_private and _is_token(bearer):
             response = await _exchange("GET", url, bearer, None)
@@ -63,7 +63,7 @@ async def _identity(audience: str, environ: Mapping[str, str]) -> str:
     raise InputError("prior_workflow_identity_unavailable", message)
 
 
-async def _exchange(method: str, url: httpx.URL, bearer: str, body: bytes | None) -> Response:
+async def _exchange(method: str, url: URL, bearer: str, body: bytes | None) -> Response:
     """A redirect is not followed, so the bearer goes to this address alone."""
     headers = {
         "authorization": f"Bearer {bearer}",
@@ -75,7 +75,7 @@ async def _exchange(method: str, url: httpx.URL, bearer: str, body: bytes | None
     except InputError as error:
         raise RunStopped("prior_transport_failed", error.message) from None
     async with aclosing(connection):
-        response = await connection.exchange(method, url, httpx.Headers(headers), body, _MOST_BYTES)
+        response = await connection.exchange(method, url, headers, body, _MOST_BYTES)
     if isinstance(response, Fault):
         raise RunStopped("prior_transport_failed", response.message)
     return response

@@ -8,7 +8,6 @@ import time
 from os import PathLike
 from pathlib import Path
 
-import httpx
 
 from committee.calls.shapes import Broken
 from committee.providers.http import is_loopback
@@ -84,6 +83,8 @@ def _read(path: Path, folder: Path | None) -> bytes:
 
 def _fetched(url: str) -> bytes:
     """A redirect is not followed: consent was given for the address that was written."""
+    import httpx  # for a request that blocks, which aiohttp cannot make
+
     deadline, data = time.monotonic() + _FETCH_SECONDS, bytearray()
     try:
         proxied, plain = not is_loopback(httpx.URL(url).host), {"accept-encoding": "identity"}

@@ -1,0 +1,122 @@
+"""One exchange, against servers that write their own bytes."""
+
+import asyncio
+import base64
+import ssl
+from contextlib import aclosing, asynccontextmanager
+
+import pytest
+import trustme
+from yarl import URL
+
+from committee.calls.errors import InputError
+from committee.calls.model import Remedy
+from committee.providers.http import Connection
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
+CREDENTIALS = b"Proxy-Authorization: Basic " + base64.b64encode(b"me:p@ss")
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_settings(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.fixture
+def authority(tmp_path):
+    """The file that makes a server trusted, and that server's context."""
+    issuer, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    issuer.issue_cert("judge.invalid", "127.0.0.1").configure_cert(context)
+    issuer.cert_pem.write_to_path(tmp_path / "authority.pem")
+    return str(tmp_path / "authority.pem"), context
+
+
+@asynccontextmanager
+async def serving(reply, *, tls=None, tunnel_tls=None):
+    """Gives the port, and the head of each request."""
+    heads = []
+
+    async def answer(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        if tunnel_tls:
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await writer.start_tls(tunnel_tls)
+            heads.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(reply)
+        writer.close()
+        await writer.wait_closed()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
+        yield server.sockets[0].getsockname()[1], heads
+        await asyncio.sleep(0.02)  # for TLS to say its goodbyes
+
+
+async def get(address):
+    async with aclosing(Connection(address)) as connection:
+        return await connection.exchange("GET", URL(address), {"authorization": "Bearer key"}, None, 100)
+
+
+async def test_a_proxy_gets_its_own_password(monkeypatch):
+    async with serving(OK) as (port, heads):
+        monkeypatch.setenv("http_proxy", f"me:p%40ss@127.0.0.1:{port}")
+        response = await get("http://judge.invalid/v1")
+
+    assert (response.status, response.body) == (200, b"{}")
+    assert heads[0].startswith(b"GET http://judge.invalid/v1 ")
+    assert CREDENTIALS in heads[0]
+
+
+async def test_through_a_tunnel_neither_the_proxy_nor_the_server_sees_the_secret_of_the_other(
+    monkeypatch, authority
+):
+    monkeypatch.setenv("SSL_CERT_FILE", authority[0])
+    async with serving(OK, tunnel_tls=authority[1]) as (port, heads):
+        monkeypatch.setenv("https_proxy", f"http://me:p%40ss@127.0.0.1:{port}")
+        response = await get("https://judge.invalid/v1")
+
+    assert response.status == 200
+    assert [(CREDENTIALS in head, b"Bearer key" in head) for head in heads] == [(True, False), (False, True)]
+
+
+async def test_a_proxy_that_refuses_stops_the_run_and_its_password_is_not_shown(monkeypatch):
+    async with serving(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n") as (port, _):
+        monkeypatch.setenv("https_proxy", f"http://me:hunter2@127.0.0.1:{port}")
+        fault = await get("https://judge.invalid/v1")
+
+    assert (fault.remedy, fault.billed) == (Remedy.STOP_RUN, False)
+    assert "(407)" in fault.message
+    assert "hunter2" not in fault.message
+
+
+async def test_a_socks_proxy_is_refused_by_name(monkeypatch):
+    async with serving(OK) as (port, heads):
+        monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{port}")
+        with pytest.raises(InputError, match="SOCKS5 proxies are not supported"):
+            await get("http://judge.invalid/v1")
+
+    assert not heads
+
+
+async def test_a_server_that_is_not_trusted_gets_no_request(authority):
+    async with serving(OK, tls=authority[1]) as (port, heads):
+        fault = await get(f"https://127.0.0.1:{port}/v1")
+
+    assert (fault.remedy, fault.billed, heads) == (Remedy.STOP_RUN, False, [])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"",
+        b"SSH-2.0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 50\r\n\r\n{",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\nzz\r\n",
+    ],
+)
+async def test_a_broken_reply_may_be_billed_and_is_tried_again(reply):
+    async with serving(reply) as (port, _):
+        fault = await get(f"http://127.0.0.1:{port}/v1")
+
+    assert (fault.remedy, fault.code, fault.billed) == (Remedy.RETRY, "provider_connection_closed", True)
