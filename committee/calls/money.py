@@ -44,6 +44,8 @@ class Price:
         return Price(tuple(replace(rates, cache_written=1.25 * rates.input) for rates in self.tiers))
 
     def _rates(self, input_tokens: int) -> Rates:
+        if len(self.tiers) == 1:
+            return self.tiers[0]
         return next(rates for rates in reversed(self.tiers) if input_tokens > rates.above)
 
     def cost(self, tokens: Tokens) -> int:

@@ -1,6 +1,6 @@
 """How an attempt ended, and what a set of attempts adds up to."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Literal
 
 from committee.calls.allowance import Origin
@@ -79,7 +79,7 @@ class Tally:
             self.costed_calls += 1
 
     def add(self, other: "Tally") -> None:
-        for name in (one.name for one in fields(self)):
+        for name in self.__dataclass_fields__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def usage(self) -> Usage:

@@ -100,7 +100,8 @@ class Reader:
 
     def attempts(self, row_id: str) -> list[Columns]:
         found = self.db.execute("SELECT * FROM attempts WHERE row_id = ? ORDER BY number", (row_id,))
-        return [dict(zip(next(zip(*found.description, strict=True)), one, strict=True)) for one in found]
+        names = [column[0] for column in found.description]
+        return [dict(zip(names, one, strict=True)) for one in found]
 
     def facts(self, row_id: str) -> list[tuple[str, str, str]]:
         return self.db.execute("SELECT name, key, value FROM facts WHERE row_id = ?", (row_id,)).fetchall()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+from pydantic_core import PydanticSerializationError, to_json
 from yarl import URL
 
 from committee.calls.allowance import Origin
@@ -91,7 +92,7 @@ class Remote:
         return Sending(request, target.model, target.quirks, stream, self._marks_cache, switches_thinking)
 
     async def _post(self, sending: Sending, most_bytes: int) -> Reply | Fault:
-        body = json.dumps(self._wire.encode(sending)).encode()
+        body = _as_bytes(self._wire.encode(sending))
         headers = self._stream_headers if sending.stream else self._headers
         most_bytes = min(most_bytes, self._target.most_reply_bytes or most_bytes)
         response = await self._connection.exchange("POST", self._url, headers, body, most_bytes)
@@ -136,7 +137,7 @@ class Remote:
             most_bytes = request.judge.max_response_bytes or _MOST_BYTES
             return await self._connection.exchange(method, url, self._headers, body, most_bytes)
 
-        body = json.dumps({**responses.encode(self._sending(request)), "background": True}).encode()
+        body = _as_bytes({**responses.encode(self._sending(request)), "background": True})
         response = await Background(exchange, partial(self._refusal, request), bookmark).collect(body)
         result = response if isinstance(response, Fault) else self._read(response, request, responses)
         if isinstance(result, Fault) and result.code in _BACKGROUND_CODES:
@@ -214,6 +215,13 @@ class Remote:
             "larger window, and give that window with --context-tokens."
         )
         return Fault(Remedy.FAIL_CALL, "prompt_cut", message, partial=reply)
+
+
+def _as_bytes(body: Json) -> bytes:
+    try:
+        return to_json(body)  # in a quarter of the time
+    except PydanticSerializationError:  # half a surrogate pair, which only an escape can carry
+        return json.dumps(body).encode()
 
 
 def _without(text: str, secrets: list[str], mask: str) -> str:

@@ -12,6 +12,8 @@ from committee.review.form import Expected, Form, Report
 from committee.review.regions import Region, lines_of, numbered
 from committee.review.team import Member
 
+_READABLE = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+
 
 class Briefing:
     """The calls about one case."""
@@ -101,7 +103,7 @@ def what_was_said(reviews: Mapping[str, Report], regions: Sequence[Region]) -> l
 
 
 def _json_block(name: str, value: object) -> Block:
-    return Block(fenced(name, json.dumps(value, ensure_ascii=False)))
+    return Block(fenced(name, _READABLE.encode(value)))
 
 
 def _filled(file: str, **values: str) -> str:

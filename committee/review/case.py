@@ -1,8 +1,10 @@
 """What a committee is asked to judge, and where in it a quotation stands."""
 
-import re
-from collections.abc import Mapping
+import itertools
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from committee.calls.call import Record
 
@@ -15,7 +17,23 @@ class Location(Record):
     end_line: int
 
 
-@dataclass(frozen=True, slots=True)
+class _Unwrapped:
+    """A source with one space between its words, and where each of its lines begins in that."""
+
+    def __init__(self, path: str, text: str) -> None:
+        lines = [" ".join([*line.split(), ""]) for line in text.splitlines()]
+        self._path, self._text = path, "".join(lines)
+        self._starts = list(itertools.accumulate(map(len, lines), initial=0))
+
+    def places(self, words: str) -> Iterator[Location]:
+        end = 0
+        while (start := self._text.find(words, end)) >= 0:
+            end = start + len(words)
+            first, last = bisect_right(self._starts, start), bisect_right(self._starts, end - 1)
+            yield Location(path=self._path, start_line=first, end_line=last)
+
+
+@dataclass(frozen=True)
 class Case:
     standard: str  # trusted: the standard of acceptance
     context: Mapping[str, str]  # by name: what the work is judged against
@@ -25,14 +43,10 @@ class Case:
 
     def find(self, quote: str) -> list[Location]:
         """The first two places where `quote` stands in the sources, however its lines were wrapped."""
-        if not (words := quote.split()):
+        if not (words := " ".join(quote.split())):
             return []
-        pattern = re.compile(r"\s+".join(map(re.escape, words)))
-        places = []
-        for path, text in self.sources.items():
-            for match in pattern.finditer(text):
-                start, end = (len(text[:upto].splitlines()) for upto in (match.start() + 1, match.end()))
-                places.append(Location(path=path, start_line=start, end_line=end))
-                if len(places) == 2:
-                    return places
-        return places
+        return list(itertools.islice((place for one in self._unwrapped for place in one.places(words)), 2))
+
+    @cached_property
+    def _unwrapped(self) -> list[_Unwrapped]:
+        return [_Unwrapped(path, text) for path, text in self.sources.items()]

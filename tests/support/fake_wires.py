@@ -25,7 +25,8 @@ class Chat:
 
     def usage(self, read, written, cached):
         details = {"cached_tokens": cached}
-        return {"prompt_tokens": read, "completion_tokens": written, "prompt_tokens_details": details}
+        counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        return {**counts, "prompt_tokens_details": details}
 
     def whole(self, text, finish, usage):
         choice = {"message": {"role": "assistant", "content": text}, "finish_reason": self.finishes[finish]}

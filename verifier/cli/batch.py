@@ -1,11 +1,12 @@
 """The `batch` command: signals, messages and the exit status around a `BatchJob`."""
 
+import gc
 import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
@@ -44,6 +45,7 @@ log = logging.getLogger(__name__)
 
 # How long a signalled run waits for replies on their way, when nobody is there to press Ctrl-C again.
 _GRACE_SECONDS = 5
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # An option that the task would ignore is a mistake, and had better be found before the run is paid for.
 _TASKS_OF: Mapping[str, Collection[str]] = {
     **dict.fromkeys(ScoringOptions.model_fields, SCORING),
@@ -78,6 +80,7 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
     plan = for_batches(plan) if run.provider_batch else plan
     _check_paths(source, run)
     with ExitStack() as stack:
+        stack.enter_context(_fewer_collections())
         rows = stack.enter_context(staged_rows(plan.task, source))
         if run.by and not find_column(run.by, rows.withheld, "--by"):
             others = ", ".join(rows.withheld) or "none"
@@ -89,6 +92,17 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
         earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
         allow_sockets()
         return anyio.run(_dry_run if run.dry_run else _run, plan, rows, run, earlier, on_the_loop)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Open rows hold many objects and make few cycles, so looking for cycles at the usual pace is waste."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _plan(

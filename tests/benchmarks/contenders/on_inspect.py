@@ -45,5 +45,6 @@ def run(job):
         max_connections=job.cap,
         display="none",
         log_realtime=False,
+        retry_attempts=1,
     )
     assert succeeded

@@ -8,7 +8,6 @@ import time
 from os import PathLike
 from pathlib import Path
 
-
 from committee.calls.shapes import Broken
 from committee.providers.http import is_loopback
 
