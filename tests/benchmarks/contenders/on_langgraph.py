@@ -49,12 +49,13 @@ def _graph(job, http):
 
 async def _judge_all(job):
     open_rows = asyncio.Semaphore(job.cap)
+    durability = "sync" if job.resumes else "async"  # the safer costs more, so only where it is killed
 
     async def row(number):
         thread = {"configurable": {"thread_id": str(number)}}
         async with open_rows:
             begun = job.resumes and (await graph.aget_state(thread)).values
-            await graph.ainvoke(None if begun else {"number": number}, thread, durability="sync")
+            await graph.ainvoke(None if begun else {"number": number}, thread, durability=durability)
 
     async with (
         DefaultAioHttpClient() as http,
