@@ -69,6 +69,7 @@ class RowRecord:
     error_code: str | None = None
     error_message: str | None = None
     used: Mapping[str, str] = field(default_factory=dict)
+    basis: str | None = None  # a digest of the result and all that it was derived from
 
 
 class Journal(Protocol):

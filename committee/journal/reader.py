@@ -17,7 +17,7 @@ from committee.journal.columns import Columns, history_of, seal_of
 from committee.journal.interface import History, RowRecord
 
 FILE_NAME = "journal.sqlite"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOCK_NAME = ".lock"
 APPLICATION_ID = int.from_bytes(b"LLMV")
 
@@ -56,6 +56,10 @@ class Reader:
     def seal(self) -> str:
         """The SQL for an attempt's seal. Format 1 kept none."""
         return "seal" if self.version > 1 else "seal_of(name, key, reply)"
+
+    @cached_property
+    def _basis(self) -> str:
+        return "basis" if self.version > 2 else "NULL"
 
     def limits(self) -> dict[str, int]:
         return dict(self.db.execute("SELECT name, value FROM limits"))
@@ -106,6 +110,11 @@ class Reader:
     def facts(self, row_id: str) -> list[tuple[str, str, str]]:
         return self.db.execute("SELECT name, key, value FROM facts WHERE row_id = ?", (row_id,)).fetchall()
 
+    def answered(self, row_id: str) -> set[tuple[str, str]]:
+        """The name and key of each call that has a valid reply."""
+        query = "SELECT name, key FROM attempts WHERE row_id = ? AND ending IN ('answered', 'reused')"
+        return set(self.db.execute(query, (row_id,)))
+
     def has_attempts(self) -> bool:
         return bool(self.db.execute("SELECT 1 FROM attempts").fetchone())
 
@@ -120,7 +129,7 @@ class Reader:
         return str(found[0]) if found and row.result else None
 
     def row(self, row_id: str) -> RowRecord | None:
-        found = self.db.execute(f"SELECT {_ROW} FROM rows WHERE id = ?", (row_id,)).fetchone()
+        found = self.db.execute(f"SELECT {_ROW}, {self._basis} FROM rows WHERE id = ?", (row_id,)).fetchone()
         return self._record(*found) if found else None
 
     def rows_without_a_listed_result(self) -> Iterator[RowRecord]:
@@ -158,7 +167,7 @@ class Reader:
         return Tally(*[value or 0 for value in self.db.execute(query, values).fetchone()])
 
     def _record(self, row_id: str, setup: str, *values: Any) -> RowRecord:
-        row_input, status, result, code, message, used = values
+        row_input, status, result, code, message, used, *basis = values
         try:
             if setup not in self._setups:
                 (text,) = self.db.execute("SELECT text FROM texts WHERE digest = ?", (setup,)).fetchone()
@@ -166,7 +175,7 @@ class Reader:
             keys = dict(json.loads(used))
         except (ValueError, TypeError):
             raise sqlite3.DatabaseError(f"the row {row_id!r} is damaged") from None
-        return RowRecord(row_id, self._setups[setup], row_input, status, result, code, message, keys)
+        return RowRecord(row_id, self._setups[setup], row_input, status, result, code, message, keys, *basis)
 
 
 def is_being_written(directory: Path) -> bool:

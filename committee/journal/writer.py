@@ -70,11 +70,12 @@ class Writer(Reader):
         self.store([row.setup])
         state = (row.status, row.result, row.error_code, row.error_message, json.dumps(row.used))
         self.db.execute(
-            """INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+            """INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
                    setup = excluded.setup, status = excluded.status, result = excluded.result,
                    error_code = excluded.error_code, error_message = excluded.error_message,
-                   used = excluded.used, input = excluded.input, seal = excluded.seal""",
-            (row.id, row.setup.digest, *state, row.input, seal_of(row.id, "", row.input)),
+                   used = excluded.used, input = excluded.input, seal = excluded.seal,
+                   basis = excluded.basis""",
+            (row.id, row.setup.digest, *state, row.input, seal_of(row.id, "", row.input), row.basis),
         )
 
     def list_row(self, position: int, row_id: str, label: object, extra: Mapping[str, object]) -> None:

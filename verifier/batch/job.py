@@ -41,15 +41,13 @@ class BatchJob:
         survey, rows = Survey(), iter(self._rows)
         while chunk := list(itertools.islice(rows, _ROWS_A_COMMIT)):
             records = []
-            for row, history in zip(
-                chunk, await self._journal.run(partial(_histories, chunk, earlier)), strict=True
-            ):
-                result, used = None, {}
-                if history.replies:
-                    result, run = await survey.replay(self._task, row, history, self.engine.models)
-                    used = run.used
-                self._finished[row.index] = result is not None
-                records.append(row_record(self._task, row, result, None, used))
+            stored = await self._journal.run(partial(self._look_up, chunk, earlier))
+            for row, found in zip(chunk, stored, strict=True):
+                if isinstance(found, History):
+                    records.append(await self._derived(row, found, survey))
+                else:
+                    self._finished[row.index] = True
+                    survey.count_finished(answers=found)
             await self._journal.run(partial(_enlist, chunk, records))
         await self._journal.run(lambda writer: writer.end_listing(self.total))
         await self._journal.run(partial(remove_stale_files, self._journal.path.parent, self._task))
@@ -76,6 +74,23 @@ class BatchJob:
         """Off the event loop, and while the directory is still this job's alone."""
         return await self._journal.run(look)
 
+    def _look_up(self, rows: list[Row], earlier: Reader | None, writer: Writer) -> list[History | int]:
+        """For each row, the number of answers behind a result that stands, or else its history."""
+        found: list[History | int] = []
+        for row in rows:
+            if earlier:
+                writer.adopt(earlier, row.id)
+            answers = self._session.basis.standing_answers(writer, self._task, row)
+            found.append(_history(writer, row.id) if answers is None else answers)
+        return found
+
+    async def _derived(self, row: Row, history: History, survey: Survey) -> RowRecord:
+        if not history.replies:
+            return row_record(self._task, row, None, None, {})
+        result, run = await survey.replay(self._task, row, history, self.engine.models)
+        self._finished[row.index] = result is not None
+        return self._session.basis.stamped(row_record(self._task, row, result, None, run.used))
+
     def _unfinished(self) -> Iterator[Row]:
         for row in self._rows:
             if self.stopped:
@@ -88,17 +103,14 @@ class BatchJob:
         self.failed += row.status == "error"
 
 
-def _histories(rows: list[Row], earlier: Reader | None, writer: Writer) -> list[History]:
-    if earlier:
-        for row in rows:
-            writer.adopt(earlier, row.id)
-    histories = [writer.history(row.id) for row in rows]
-    for history in histories:
-        history.record = writer.row(history.row_id) if history.facts else None
-    return histories
+def _history(journal: Reader, row_id: str) -> History:
+    history = journal.history(row_id)
+    history.record = journal.row(row_id) if history.facts else None
+    return history
 
 
 def _enlist(rows: list[Row], records: list[RowRecord], writer: Writer) -> None:
-    for row, record in zip(rows, records, strict=True):
+    for record in records:
         writer.record(record)
+    for row in rows:
         writer.list_row(row.index, row.id, row.label, row.extra)

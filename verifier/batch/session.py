@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from committee.providers.models import ModelSettings, open_models
 from committee.scheduling.limits import Account
 from committee.scheduling.live import Engine, LiveRun
 from committee.scheduling.scheduler import Caller, Scheduler
+from verifier.batch.basis import Basis
 from verifier.batch.rows import Row, RowResult
 from verifier.tasks.task import Task
 
@@ -45,6 +47,10 @@ class Session:
         self.most_open_rows = _OPEN_ROWS_A_SLOT * engine.scheduler.cap
         self._open_rows: set[anyio.Event] = set()
         self._busy_ids: dict[str, anyio.Event] = {}
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis(self.engine.models)
 
     @classmethod
     async def open(
@@ -85,7 +91,7 @@ class Session:
             record = row_record(task, row, result, error, run.used)
             status = record.status
             try:
-                await self.engine.journal.record(record)
+                await self.engine.journal.record(self.basis.stamped(record) if self.journal else record)
             except RunStopped as stop:
                 self.engine.scheduler.stop(caller, stop)
                 status, result, error = "pending", None, stop

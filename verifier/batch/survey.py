@@ -23,6 +23,10 @@ class Survey:
     voided: int = 0  # answers to questions that have changed, or that followed from such answers
     too_long: list[str] = field(default_factory=list)
 
+    def count_finished(self, answers: int) -> None:
+        self.finished_rows += 1
+        self.reused += answers
+
     async def replay(
         self, task: Task[Any], row: Row, history: History, models: Mapping[str, Model]
     ) -> tuple[Record | None, StoredRun]:

@@ -12,7 +12,7 @@ from committee.review.protocol import Round
 from verifier.challenge.dialect.rulebook import Rulebook
 from verifier.challenge.dialect.submission import Submission
 from verifier.challenge.priors.snapshot import Priors, priors_of
-from verifier.challenge.revision import implementation
+from verifier.tasks.revision import implementation
 
 STAGES = ("intake", "initial_experiments", "initial_review", "followup_experiments", "final_review")
 SALT_KEY = "escalation_salt_sha256"

@@ -22,9 +22,9 @@ from verifier.challenge.dialect.tree import Tree
 from verifier.challenge.dossier import dossier_of, score_file
 from verifier.challenge.reviewing.selection import selection_for
 from verifier.challenge.reviewing.sitting import Sitting
-from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import as_if_printed
 from verifier.challenge.running.rounds import run_round
+from verifier.tasks.revision import implementation
 from verifier.tasks.runner import Execute
 from verifier.tasks.strict_json import same
 from verifier.tasks.task import Fields, Planned, Task

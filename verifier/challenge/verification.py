@@ -17,8 +17,8 @@ from verifier.challenge.dialect.rulebook import Rulebook, make_rulebook
 from verifier.challenge.dialect.submission import make_submission
 from verifier.challenge.dossier import dossier_of
 from verifier.challenge.reviewing.replay import replay
-from verifier.challenge.revision import implementation
 from verifier.challenge.running.evidence import STOPS, plan_of, report
+from verifier.tasks.revision import implementation
 from verifier.tasks.strict_json import same
 
 _SOURCE = "experiment_source_binding"

@@ -16,7 +16,7 @@ from committee.calls.money import Price, Rates
 from committee.calls.text import shortened, text_digest
 from committee.journal.postgres.database import Database
 from committee.review.escalation import SALT_VARIABLE
-from verifier.challenge.revision import implementation
+from verifier.tasks.revision import implementation
 
 _CONNECT_SECONDS = 15
 

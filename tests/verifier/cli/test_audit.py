@@ -132,6 +132,7 @@ def test_a_journal_of_format_1_is_read_reused_and_migrated(cli, server, tmp_path
             "ALTER TABLE attempts DROP COLUMN seal; DROP TABLE jobs; DROP TABLE job_rows;"
             "DROP TABLE remote_run;"
             "DROP TABLE provider_batches; DROP TABLE provider_batch_items;"
+            "ALTER TABLE rows DROP COLUMN basis; "
             "ALTER TABLE rows DROP COLUMN seal; DROP TABLE stale_outputs; PRAGMA user_version = 1"
         )
 

@@ -197,7 +197,7 @@ def test_the_journal_has_a_version_and_holds_shared_text_once_and_no_key(cli, se
     stored = b"".join(path.read_bytes() for path in (tmp_path / "run").iterdir())
     assert "sk-very-secret" not in ran.out + ran.err + stored.decode(errors="replace")
     with closing(sqlite3.connect(tmp_path / "run/journal.sqlite")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        assert db.execute("PRAGMA user_version").fetchone() == (3,)
         assert db.execute("SELECT count(*) FROM texts WHERE text LIKE '%Proof 1.%END proof%'").fetchone() == (
             1,
         )

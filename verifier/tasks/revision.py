@@ -1,4 +1,4 @@
-"""Which code is installed. All phases of one evaluation must see the same."""
+"""Which code is installed, for what must not go on under other code."""
 
 import hashlib
 from functools import cache

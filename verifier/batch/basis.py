@@ -1,0 +1,40 @@
+"""Telling that a stored result is what its protocol would give now, without running the protocol."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from committee.calls.model import Model
+from committee.calls.text import canonical_json, digest, text_digest
+from committee.journal.interface import RowRecord
+from committee.journal.reader import Reader
+from verifier.batch.rows import Row
+from verifier.tasks.revision import implementation
+from verifier.tasks.task import Task
+
+
+class Basis:
+    """A result follows from the code, the models, the task's setup, the row and the replies."""
+
+    def __init__(self, models: Mapping[str, Model]) -> None:
+        identities = {name: model.identity for name, model in models.items()}
+        self._shared = digest([implementation()["content_sha256"], identities])
+
+    def stamped(self, record: RowRecord) -> RowRecord:
+        return replace(record, basis=self._of(record)) if record.result else record
+
+    def standing_answers(self, journal: Reader, task: Task[Any], row: Row) -> int | None:
+        """How many answers are behind the row's stored result, or None unless that result stands.
+
+        One that rests on more than replies, such as a draw or a run of code, depends on the host too.
+        """
+        record = journal.row(row.id)
+        if not record or (record.setup, record.input) != (task.setup, canonical_json(row.fields)):
+            return None
+        is_current = record.basis == self._of(record) and record.used.items() <= journal.answered(row.id)
+        return len(record.used) if is_current else None
+
+    def _of(self, record: RowRecord) -> str:
+        used = " ".join([f"{name} {key}" for name, key in record.used.items()])
+        parts = (self._shared, record.setup.digest, record.input, record.status, record.result or "", used)
+        return text_digest("\n".join(parts))[:32]
