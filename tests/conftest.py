@@ -83,7 +83,7 @@ def _image():
     try:
         docker("image", "inspect", name)
     except (OSError, subprocess.CalledProcessError):
-        reason = f"needs a Docker engine that has {name}; see docs/architecture.md"
+        reason = f"needs a Docker engine that has {name}; see docs/contributing.md"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return name
 
@@ -93,7 +93,7 @@ def postgres():
     from tests.support.cluster import PROGRAMS, Postgres
 
     if missing := [name for name in PROGRAMS if not shutil.which(name)]:
-        reason = f"needs {', '.join(missing)} on PATH; see docs/architecture.md"
+        reason = f"needs {', '.join(missing)} on PATH; see docs/contributing.md"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     with Postgres() as started:
         yield started

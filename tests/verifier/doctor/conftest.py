@@ -35,7 +35,7 @@ def engine_address(request, monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def named_engine():
     if not os.environ.get("DOCKER_HOST"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs DOCKER_HOST; see docs/architecture.md")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs DOCKER_HOST; see docs/contributing.md")
 
 
 @pytest.fixture
