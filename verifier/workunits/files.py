@@ -1,7 +1,6 @@
-"""Bounded reads of files that a stranger may have made, and writes that are whole or absent."""
+"""Bounded reads of files that a stranger may have made."""
 
 import hashlib
-import json
 import os
 import stat
 from collections.abc import Iterator
@@ -75,25 +74,6 @@ def lies_in(path: Path, place: Path) -> bool:
     inside = Path(os.path.realpath(place))
     steps = (path, *Path(os.path.normpath(path.absolute())).parents)
     return any(Path(os.path.realpath(step)).is_relative_to(inside) for step in steps)
-
-
-def json_bytes(value: object) -> bytes:
-    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
-
-
-def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
-    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.touch(mode, exist_ok=False)
-            draft.write_bytes(data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        message = f"{path} cannot be written ({error.strerror}). Give another --output."
-        raise InputError("unwritable_output", message) from None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`verify` and `check-binding` from end to end: read, check, and write."""
 
+import json
 import os
 import platform
 import sysconfig
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from committee.calls.errors import InputError
 from committee.calls.text import encodable
+from verifier.tasks.drafts import drafting
 from verifier.tasks.runner import Execute
 from verifier.workunits.artifact import check_artifact
 from verifier.workunits.binding import bind_result
@@ -22,7 +24,7 @@ from verifier.workunits.documents.parsing import document
 from verifier.workunits.documents.policy import Plan
 from verifier.workunits.documents.result import Evidence, VerificationResult
 from verifier.workunits.documents.unit import WorkUnit
-from verifier.workunits.files import json_bytes, lies_in, read_json, write_whole
+from verifier.workunits.files import lies_in, read_json
 from verifier.workunits.observations import Observation
 from verifier.workunits.patches.protocol import read_patch, rebuild_and_test
 from verifier.workunits.patches.record import RECORD_ID, record_of, record_path
@@ -58,8 +60,8 @@ async def verify(inputs: Inputs, output: Path, rebuild: Rebuild | None = None) -
     occasion = Occasion(started_at, time.monotonic() - began, datetime.now(UTC), environment)
     result = conclude(bundle, observations, occasion, [_evidence_of(record, beside)] if record else [])
     if record:
-        write_whole(beside, record, mode=0o600)  # it holds the hidden tests
-    write_whole(output, json_bytes(result.value))
+        _write(beside, record, mode=0o600)  # it holds the hidden tests
+    _write(output, _json_bytes(result.value))
     return result.body
 
 
@@ -98,7 +100,20 @@ async def _rebuild(
         return runs[suite.name]
 
     observations = await rebuild_and_test(bundle, plan, sources, run)
-    return observations, json_bytes(record_of(bundle, sources, runs))
+    return observations, _json_bytes(record_of(bundle, sources, runs))
+
+
+def _json_bytes(value: object) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def _write(path: Path, data: bytes, mode: int = 0o666) -> None:
+    try:
+        with drafting(path, mode) as file:
+            file.write(data)
+    except OSError as error:
+        message = f"{path} cannot be written ({error.strerror}). Give another --output."
+        raise InputError("unwritable_output", message) from None
 
 
 def _evidence_of(record: bytes, path: Path) -> Evidence:
