@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from verifier.tasks.resampling import intervals, problem_key
+from verifier.tasks.agreement import share
+from verifier.tasks.resampling import CountsByProblem, problem_key
 from verifier.tasks.task import Fields
 
 NO_ERROR = -1
@@ -30,11 +31,11 @@ class _Counts(NamedTuple):
 
 
 def exact_step_accuracy(counts: _Counts) -> float | None:
-    return counts.located / counts.wrong if counts.wrong else None
+    return share(counts.located, counts.wrong)
 
 
 def false_alarm_rate(counts: _Counts) -> float | None:
-    return counts.false_alarms / counts.right if counts.right else None
+    return share(counts.false_alarms, counts.right)
 
 
 def f1(counts: _Counts) -> float | None:
@@ -45,14 +46,11 @@ def f1(counts: _Counts) -> float | None:
     return 2 * located * (1 - alarms) / (located + 1 - alarms) if located else 0.0
 
 
-_MEASURES = (exact_step_accuracy, false_alarm_rate, f1)
-
-
 class FirstErrorSummary:
     def __init__(self) -> None:
         self._solutions = {"with_error": 0, "without_error": 0}
         self._labelled = 0
-        self._by_problem: dict[str, _Counts] = {}
+        self._counts = CountsByProblem(_Counts, exact_step_accuracy, false_alarm_rate, f1)
         self._disagreements: list[str] = []
 
     def add(self, row_id: str, fields: Fields, result: Mapping[str, Any] | None, label: int | None) -> None:
@@ -64,8 +62,7 @@ class FirstErrorSummary:
         if label is None:
             return
         own = _Counts(0, 0, 1, found != label) if label == NO_ERROR else _Counts(1, found == label)
-        problem = problem_key(fields["problem"])
-        self._by_problem[problem] = _total([self._by_problem.get(problem, _Counts()), own])
+        self._counts.add(problem_key(fields["problem"]), own)
         if found != label:
             self._disagreements.append(row_id)
 
@@ -73,17 +70,11 @@ class FirstErrorSummary:
         return {"solutions": self._solutions, "agreement": self._agreement() if self._labelled else None}
 
     def _agreement(self) -> dict[str, Any]:
-        problems = list(self._by_problem.values())
-        counts, names = _total(problems), [measure.__name__ for measure in _MEASURES]
+        counts = self._counts.total()
         return {
             "rows": counts.wrong + counts.right,
             "labelled_rows": self._labelled,
             "counts": counts._asdict(),
-            **{measure.__name__: measure(counts) for measure in _MEASURES},
-            "intervals": dict(zip(names, intervals(problems, _Counts._make, _MEASURES), strict=True)),
+            **self._counts.figures(),
             "disagreements": self._disagreements,
         }
-
-
-def _total(counts: list[_Counts]) -> _Counts:
-    return _Counts(*map(sum, zip(*counts, strict=True)))

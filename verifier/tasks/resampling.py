@@ -4,11 +4,12 @@ import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from committee.calls.text import text_digest
 
 T = TypeVar("T")
+C = TypeVar("C", bound=tuple[int, ...])
 
 _RESAMPLES = 1000
 _LARGEST_DRAW = 2000
@@ -40,6 +41,36 @@ def intervals(
         return [round(point + scale * (value - point), 6) for value in (values[tail], values[-1 - tail])]
 
     return [interval(measure) for measure in measures]
+
+
+class CountsByProblem(Generic[C]):
+    """Counts over rows. `make` builds them from numbers, and each measure's figure goes by its name."""
+
+    def __init__(self, make: Callable[..., C], *measures: Callable[[C], float | None]) -> None:
+        self._make, self._measures = make, measures
+        self._by_problem: dict[str, C] = {}
+
+    def add(self, problem: str, counts: C) -> None:
+        earlier = self._by_problem.get(problem)
+        self._by_problem[problem] = self._sum([earlier, counts] if earlier else [counts])
+
+    @property
+    def problems(self) -> int:
+        return len(self._by_problem)
+
+    def total(self) -> C:
+        return self._sum(self._by_problem.values())
+
+    def figures(self) -> dict[str, Any]:
+        total, names = self.total(), [measure.__name__ for measure in self._measures]
+        found = intervals(list(self._by_problem.values()), lambda sums: self._make(*sums), self._measures)
+        return {
+            **{measure.__name__: measure(total) for measure in self._measures},
+            "intervals": dict(zip(names, found, strict=True)),
+        }
+
+    def _sum(self, counts: Iterable[C]) -> C:
+        return self._make(*map(sum, zip(*counts, strict=True)))
 
 
 class Means:

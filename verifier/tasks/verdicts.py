@@ -5,7 +5,7 @@ from typing import Any
 
 from verifier.tasks import agreement
 from verifier.tasks.agreement import Confusion
-from verifier.tasks.resampling import intervals, problem_key
+from verifier.tasks.resampling import CountsByProblem, problem_key
 from verifier.tasks.task import Fields
 
 _TRUE = ("true", "1", "1.0", "yes", "y", "t", "valid", "correct", "pass")
@@ -33,7 +33,7 @@ class VerdictSummary:
         self._verdicts = {"valid": 0, "invalid": 0}
         self._labelled = 0
         self._escalation: dict[str, Any] | None = None
-        self._by_problem: dict[str, Confusion] = {}
+        self._tables = CountsByProblem(Confusion, *_WITH_INTERVALS)
         self._disagreements: list[str] = []
 
     def add(self, row_id: str, fields: Fields, result: Mapping[str, Any] | None, label: bool | None) -> None:
@@ -49,9 +49,7 @@ class VerdictSummary:
             self._add_second_opinion(row_id, second)
         if label is None:
             return
-        problem = problem_key(fields[self._alike_by])
-        table = self._by_problem.get(problem, Confusion())
-        self._by_problem[problem] = table.with_row(accepted=valid, label=label)
+        self._tables.add(problem_key(fields[self._alike_by]), Confusion.of_row(accepted=valid, label=label))
         if valid != label:
             self._disagreements.append(row_id)
 
@@ -69,16 +67,13 @@ class VerdictSummary:
 
     def _agreement(self) -> dict[str, Any]:
         """A row without a verdict says nothing about the judges' accuracy, so it is counted apart."""
-        problems = list(self._by_problem.values())
-        table = agreement.total(problems)
-        names = [measure.__name__ for measure in _WITH_INTERVALS]
+        table = self._tables.total()
         return {
             "rows": sum(table),
             "labelled_rows": self._labelled,
-            "problems": len(problems),
+            "problems": self._tables.problems,
             "confusion": table._asdict(),
             "majority_baseline": agreement.majority_baseline(table),
-            **{measure.__name__: measure(table) for measure in _WITH_INTERVALS},
-            "intervals": dict(zip(names, intervals(problems, Confusion._make, _WITH_INTERVALS), strict=True)),
+            **self._tables.figures(),
             "disagreements": self._disagreements,
         }
