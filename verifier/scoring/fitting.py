@@ -5,9 +5,9 @@ import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from committee.calls.call import Judge, Run, Schema, later
+from committee.calls.call import Block, Call, Judge, Run, Schema, later
 from committee.calls.errors import CallFailed
 from committee.calls.model import Model
 from committee.calls.tagged import Tagged
@@ -27,6 +27,15 @@ _SPARE_TOKENS = 256
 _CACHEABLE_BYTES = 4096
 
 SheetFor = Callable[[float], Sheet]
+
+
+@dataclass(frozen=True, slots=True)
+class Question(Generic[T]):
+    """What follows the evidence. `reader_for` takes the sheet, whose text a reply may be quoting."""
+
+    block: Block
+    form: Schema | Tagged
+    reader_for: Callable[[Sheet], Callable[[Any], T]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,18 +79,21 @@ class Fitter:
         return tokens * CHARACTERS_PER_TOKEN - taken
 
     async def repeated(
-        self,
-        name: str,
-        repeats: int,
-        ask: Callable[[Judge, int, str, Sheet], Awaitable[T | None]],
-        sheet_for: SheetFor,
-        room_of: Callable[[str], float],
+        self, name: str, question: Question[T], repeats: int, opening: Opening, sheet_for: SheetFor
     ) -> list[Fitted[T]]:
         """One question, put to every judge `repeats` times."""
 
+        async def ask(judge: Judge, repeat: int, call_name: str, sheet: Sheet) -> T | None:
+            prompt, read = sheet.prompt(question.block, shared=repeats > 1), question.reader_for(sheet)
+            call: Call[T | None] = Call(
+                judge, prompt, question.form, read, repeat, if_refused=self.if_too_long
+            )
+            return await self.run.ask(call_name, call)
+
         async def by(seat: str, judge: Judge) -> list[Fitted[T]]:
             jobs = [Job(f"{seat} {name} repeat {n}", partial(ask, judge, n)) for n in range(repeats)]
-            return await self.on_one_sheet(jobs, sheet_for, room_of(seat))
+            room = self.room(seat, opening, question.block.size + question.form.size)
+            return await self.on_one_sheet(jobs, sheet_for, room)
 
         by_judge = await self.run.all(by(seat, judge) for seat, judge in self.settings.seats.items())
         return [found for answers in by_judge for found in answers]

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from committee.calls.call import Block, Call, Judge, Run
+from committee.calls.call import Block, Run
 from committee.calls.model import Model
 from verifier.scoring.evidence.exhibit import Exhibit
-from verifier.scoring.fitting import Fitted, Fitter
+from verifier.scoring.fitting import Fitted, Fitter, Question
 from verifier.scoring.marking import Marking, marking_schema, read_marking
 from verifier.scoring.rubric import Criterion
 from verifier.scoring.settings import Settings
-from verifier.scoring.sheets import Opening, Sheet, wording
+from verifier.scoring.sheets import Opening, wording
 from verifier.tasks.values import Scale
 
 
@@ -29,18 +29,10 @@ class Marker:
         ids = tuple(criterion.id for criterion in self.criteria)
         schema = marking_schema(ids, self.scale, may_abstain=self.may_abstain)
         read = partial(read_marking, ids, self.scale, may_abstain=self.may_abstain)
-        question, fitter = self._question(), Fitter(run, self.settings)
-
-        async def ask(judge: Judge, repeat: int, name: str, sheet: Sheet) -> Marking | None:
-            prompt = sheet.prompt(question, shared=repeats > 1)
-            return await run.ask(
-                name, Call(judge, prompt, schema, read, repeat, if_refused=fitter.if_too_long)
-            )
-
+        question, fitter = Question(self._question(), schema, lambda _: read), Fitter(run, self.settings)
         await fitter.measure_windows(models, schema)
         sheet_for = partial(self.opening.sheet_of_one, answer, "answer")
-        room_of = partial(fitter.room, opening=self.opening, other_text=question.size + schema.size)
-        return await fitter.repeated("mark", repeats, ask, sheet_for, room_of)
+        return await fitter.repeated("mark", question, repeats, self.opening, sheet_for)
 
     def _question(self) -> Block:
         """Weights and the pass mark are not shown, so that changing them asks nothing again."""

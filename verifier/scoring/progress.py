@@ -5,16 +5,16 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from committee.calls.call import Block, Call, Judge, Run
+from committee.calls.call import Block, Run
 from committee.calls.model import Model
 from committee.calls.shapes import Broken
 from committee.calls.tagged import Tagged
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import MOST_STEPS, Intake, Work
-from verifier.scoring.fitting import Fitter
+from verifier.scoring.fitting import Fitter, Question
 from verifier.scoring.letters import PROGRESS, read_scores
 from verifier.scoring.results import Mode, Progress, Score
-from verifier.scoring.sheets import Opening, Sheet, wording
+from verifier.scoring.sheets import Opening, wording
 from verifier.scoring.summaries import ProgressSummary, read_outcome
 from verifier.scoring.task import Reader, ScoringRow, ScoringTask
 from verifier.tasks import values
@@ -87,20 +87,14 @@ class TrackTask(ScoringTask[Progress]):
 
     async def _scored(self, fitter: Fitter, fields: Fields, opening: Opening, view: _View) -> Progress:
         tags = tuple(f"c{number}" for number in range(1, len(view.checkpoints) + 1))
-        form, question = Tagged(tags, self.settings.alternatives), _question(tags, view.checkpoints)
+        question = Question(
+            _question(tags, view.checkpoints),
+            Tagged(tags, self.settings.alternatives),
+            lambda sheet: partial(read_scores, tags, PROGRESS, sheet.imitations),
+        )
         exhibit = Exhibit(fields["steps"][: view.steps], fields["problem"], view.checkpoints)
-        repeats = self.repeats(fields)
-
-        async def ask(judge: Judge, repeat: int, name: str, sheet: Sheet) -> list[Score] | None:
-            prompt = sheet.prompt(question, shared=repeats > 1)
-            read = partial(read_scores, tags, PROGRESS, sheet.imitations)
-            return await fitter.run.ask(
-                name, Call(judge, prompt, form, read, repeat, if_refused=fitter.if_too_long)
-            )
-
-        sheet_for = partial(opening.sheet_of_one, exhibit, "run")
-        room_of = partial(fitter.room, opening=opening, other_text=question.size)
-        found = await fitter.repeated(f"steps 1-{view.steps}", repeats, ask, sheet_for, room_of)
+        name, sheet_for = f"steps 1-{view.steps}", partial(opening.sheet_of_one, exhibit, "run")
+        found = await fitter.repeated(name, question, self.repeats(fields), opening, sheet_for)
         dropped = max(one.dropped[0] for one in found)
         return _curve(view.checkpoints, [one.answer for one in found], self.settings.mode, dropped)
 

@@ -7,7 +7,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from committee.calls.call import Block, Call, Judge, Run, Schema
+from committee.calls.call import Block, Run, Schema
 from committee.calls.errors import InvalidReply
 from committee.calls.model import Model
 from committee.calls.nodes import closed_object, nullable, one_of, string
@@ -15,14 +15,14 @@ from committee.panel.ballots import Ballot
 from committee.panel.protocol import Sitting
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import Work
-from verifier.scoring.fitting import Fitter
+from verifier.scoring.fitting import Fitter, Question
 from verifier.scoring.grade import GradeTask
 from verifier.scoring.marker import Marker
 from verifier.scoring.marking import mark_of
 from verifier.scoring.picks import CompareTask, SelectTask
 from verifier.scoring.results import Comparison, CriterionMark, Mark, Selection
 from verifier.scoring.rubric import Rubric
-from verifier.scoring.sheets import PairSheets, Sheet, wording
+from verifier.scoring.sheets import PairSheets, wording
 from verifier.scoring.task import ScoringTask
 from verifier.tasks.panel import Cast, Told, Voter, fingerprint
 from verifier.tasks.task import Fields
@@ -111,18 +111,10 @@ class VotingCompare(CompareTask, Voter[Comparison]):
         opening, slots = self.opening("chooser", fields, rubric.note), (1, 0) if ballot.repeat % 2 else (0, 1)
         is_weighted = len({one.weight for one in rubric.criteria}) > 1
         listed = (one.as_markdown() + f"\nWeight: {one.weight:g}" * is_weighted for one in rubric.criteria)
-        question = Block(wording("pick", criteria="\n\n".join(listed)))
-
-        async def ask(judge: Judge, repeat: int, name: str, sheet: Sheet) -> str | None:
-            prompt = sheet.prompt(question, shared=False)
-            return await run.ask(
-                name, Call(judge, prompt, _PICK, _read_pick, repeat, if_refused=fitter.if_too_long)
-            )
-
+        question = Question(Block(wording("pick", criteria="\n\n".join(listed))), _PICK, lambda _: _read_pick)
         await fitter.measure_windows(models, _PICK)
         sheets = PairSheets(opening, [Exhibit(work, fields["problem"]) for work in fields["candidates"]])
-        room_of = partial(fitter.room, opening=opening, other_text=question.size + _PICK.size)
-        (found,) = await fitter.repeated("pick", 1, ask, partial(sheets.sheet, slots), room_of)
+        (found,) = await fitter.repeated("pick", question, 1, opening, partial(sheets.sheet, slots))
         picked = slots["AB".index(found.answer)] if found.answer else None
         return Cast(picked, dict(zip(slots, found.dropped, strict=True)))
 

@@ -1,6 +1,6 @@
 """Taking in a row's evidence: one shape for all of it, with images read and secrets screened."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from committee.calls.secrets import Screen
 from committee.calls.shapes import Broken, within
 from committee.calls.text import encodable
 from verifier.scoring.evidence.images import MOST_IMAGES, data_url
-from verifier.scoring.evidence.shapes import looks_like_steps, many, parts_of
+from verifier.scoring.evidence.shapes import looks_like_steps, many, parts_of, unwrapped
 from verifier.tasks import values
 
 MOST_STEPS = 10_000
@@ -42,15 +42,12 @@ class Intake:
         """An answer or a run."""
         if isinstance(given, values.Cell) and looks_like_steps(run := values.decoded(given)):
             given = run
-        if isinstance(given, Mapping):
-            key = next((key for key in values.RUN_KEYS if key in given), None)
-            given = given[key] if key else [given]
+        given = unwrapped(given, [given])
         return self.steps(given) if isinstance(given, list | tuple) else self.text(given)
 
     def steps(self, given: object) -> list[Step]:
         given = values.decoded(given)
-        if isinstance(given, Mapping):
-            given = next((given[key] for key in values.RUN_KEYS if key in given), given)
+        given = unwrapped(given, given)
         steps: list[Step] = []
         images = 0
         for number, step in enumerate(values.listed(given, "steps", MOST_STEPS), start=1):

@@ -125,10 +125,16 @@ def _tool_call(call: object) -> RawPart:
     return "command", f"{name}\n{_as_text(arguments)}".strip()
 
 
+def unwrapped(given: object, otherwise: object) -> object:
+    """A run's steps may come under a key. A mapping without such a key gives `otherwise`."""
+    if not isinstance(given, Mapping):
+        return given
+    return next((given[key] for key in RUN_KEYS if key in given), otherwise)
+
+
 def looks_like_steps(value: object) -> bool:
     """Whether JSON is a run, and not an answer that happens to be JSON."""
-    if isinstance(value, dict):
-        value = next((value[key] for key in RUN_KEYS if key in value), None)
+    value = unwrapped(value, None)
     return isinstance(value, list) and bool(value) and all(map(_looks_like_step, value))
 
 
