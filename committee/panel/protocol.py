@@ -10,7 +10,7 @@ from committee.panel import plain, weighted
 from committee.panel.ballots import Ballot, Decision, Votes, every_ballot
 from committee.panel.panel import Panel
 
-Cast = Callable[[Ballot], Awaitable[float | None]]
+CastVote = Callable[[Ballot], Awaitable[float | None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ def ballot_name(ballot: Ballot) -> str:
     return f"{ballot.judge} vote {ballot.repeat}{of_whom}"
 
 
-async def sit(run: Run, panel: Panel, options: int, cast: Cast, *, all_votes: bool = False) -> Sitting:
+async def sit(run: Run, panel: Panel, options: int, cast: CastVote, *, all_votes: bool = False) -> Sitting:
     """A failed ballot is never an abstention. Only a plain vote that it could not have changed goes on."""
     if options == 1:
         return Sitting(Decision((0,), True, (1.0,)), {}, {})

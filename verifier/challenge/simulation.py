@@ -7,7 +7,7 @@ from committee.calls.allowance import Origin
 from committee.calls.errors import CallFailed, InputError
 from committee.calls.shapes import Json, closed, located
 from verifier.challenge.chain import Chain
-from verifier.challenge.reviewing.recorded import Recorded, RecordedRun
+from verifier.challenge.reviewing.recorded_run import Recorded, RecordedRun
 from verifier.challenge.reviewing.selection import selection_for
 from verifier.challenge.reviewing.sitting import Sitting
 from verifier.challenge.running.evidence import as_if_printed, plan_of, report

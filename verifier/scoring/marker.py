@@ -6,8 +6,8 @@ from functools import partial
 
 from committee.calls.call import Block, Run
 from committee.calls.model import Model
+from verifier.scoring.asking import Asker, Fitted, Question
 from verifier.scoring.evidence.exhibit import Exhibit
-from verifier.scoring.fitting import Fitted, Fitter, Question
 from verifier.scoring.marking import Marking, marking_schema, read_marking
 from verifier.scoring.rubric import Criterion
 from verifier.scoring.settings import Settings
@@ -29,10 +29,10 @@ class Marker:
         ids = tuple(criterion.id for criterion in self.criteria)
         schema = marking_schema(ids, self.scale, may_abstain=self.may_abstain)
         read = partial(read_marking, ids, self.scale, may_abstain=self.may_abstain)
-        question, fitter = Question(self._question(), schema, lambda _: read), Fitter(run, self.settings)
-        await fitter.measure_windows(models, schema)
+        question, asker = Question(self._question(), schema, lambda _: read), Asker(run, self.settings)
+        await asker.measure_windows(models, schema)
         sheet_for = partial(self.opening.sheet_of_one, answer, "answer")
-        return await fitter.repeated("mark", question, repeats, self.opening, sheet_for)
+        return await asker.repeated("mark", question, repeats, self.opening, sheet_for)
 
     def _question(self) -> Block:
         """Weights and the pass mark are not shown, so that changing them asks nothing again."""

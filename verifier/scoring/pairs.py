@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from committee.calls.call import Block, Call
 from committee.calls.tagged import Tagged
+from verifier.scoring.asking import Asker, Fitted, Job
 from verifier.scoring.evidence.exhibit import Exhibit
-from verifier.scoring.fitting import Fitted, Fitter, Job
 from verifier.scoring.letters import REWARD, read_scores
 from verifier.scoring.prefill import ask_with_prefill
 from verifier.scoring.results import PairScore, Score
@@ -44,15 +44,15 @@ class _Question(NamedTuple):
 class Referee:
     """Scores each directed pair of a row once, however often it is asked for."""
 
-    def __init__(self, fitter: Fitter, material: Material, *, always_warm: bool) -> None:
-        self._fitter, self._material, self._always_warm = fitter, material, always_warm
-        self._seats = fitter.settings.seats
+    def __init__(self, asker: Asker, material: Material, *, always_warm: bool) -> None:
+        self._asker, self._material, self._always_warm = asker, material, always_warm
+        self._seats = asker.settings.seats
         self._scale = wording("reward-scale")
         self._questions = [
             Block(wording("pair", name=one.name, description=_description(one))) for one in material.criteria
         ]
         self._other_text = len(self._scale) + max(block.size for block in self._questions)
-        self._form = Tagged(TAGS, fitter.settings.alternatives)
+        self._form = Tagged(TAGS, asker.settings.alternatives)
         self._sheets = PairSheets(material.opening, material.candidates, self._scale)
         self.rewards: dict[Pair, tuple[float, float]] = {}
         self.evidence: list[PairScore] = []
@@ -71,15 +71,15 @@ class Referee:
         by_prefix = defaultdict[tuple[str, Pair], list[_Question]](list)
         for question in questions:
             by_prefix[question.seat, question.slots].append(question)
-        groups = await self._fitter.run.all(self._on_one_prefix(group) for group in by_prefix.values())
+        groups = await self._asker.run.all(self._on_one_prefix(group) for group in by_prefix.values())
         answers = {question: found for group in groups for question, found in group}
         self._tally(questions, answers)
 
     async def _on_one_prefix(self, group: Sequence[_Question]) -> list[tuple[_Question, Fitted[list[Score]]]]:
         jobs = [Job(self._name(one), partial(self._ask, one, len(group) > 1)) for one in group]
-        room = self._fitter.room(group[0].seat, self._material.opening, self._other_text)
+        room = self._asker.room(group[0].seat, self._material.opening, self._other_text)
         sheet_for = partial(self._sheets.sheet, group[0].slots)
-        found = await self._fitter.on_one_sheet(jobs, sheet_for, room, always_warm=self._always_warm)
+        found = await self._asker.on_one_sheet(jobs, sheet_for, room, always_warm=self._always_warm)
         return list(zip(group, found, strict=True))
 
     def _name(self, question: _Question) -> str:
@@ -87,15 +87,15 @@ class Referee:
         return f"{question.seat} pair {a}-{b} {criterion.id} repeat {question.repeat}"
 
     async def _ask(self, question: _Question, shared: bool, name: str, sheet: Sheet) -> list[Score] | None:
-        fitter, judge = self._fitter, self._seats[question.seat]
+        asker, judge = self._asker, self._seats[question.seat]
         prompt = sheet.prompt(self._questions[question.criterion], shared=shared)
         read = partial(read_scores, TAGS, REWARD, sheet.imitations)
         call: Call[list[Score] | None]
-        call = Call(judge, prompt, self._form, read, question.repeat, if_refused=fitter.if_too_long)
+        call = Call(judge, prompt, self._form, read, question.repeat, if_refused=asker.if_too_long)
         # Prefill cuts a reply at its first tag, so after a quoted one the judge would only go on quoting.
-        if fitter.settings.prefill and not sheet.imitations:
-            return await ask_with_prefill(fitter.run, name, call)
-        return await fitter.run.ask(name, call)
+        if asker.settings.prefill and not sheet.imitations:
+            return await ask_with_prefill(asker.run, name, call)
+        return await asker.run.ask(name, call)
 
     def _tally(self, questions: Sequence[_Question], answers: dict[_Question, Fitted[list[Score]]]) -> None:
         weighted = defaultdict[Pair, list[tuple[float, float, float]]](list)

@@ -10,9 +10,9 @@ from committee.calls.model import Model
 from committee.calls.shapes import Broken, within
 from committee.calls.tagged import Tagged
 from verifier.scoring import tournament
+from verifier.scoring.asking import Asker
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import Intake, Work
-from verifier.scoring.fitting import Fitter
 from verifier.scoring.pairs import TAGS, Material, Referee
 from verifier.scoring.prefill import one_token
 from verifier.scoring.results import Comparison, Selection
@@ -95,9 +95,9 @@ class _PickTask(ScoringTask[ResultT]):
             rubric.criteria,
             self.repeats(fields),
         )
-        fitter = Fitter(run, self.settings)
-        await fitter.measure_windows(models, Tagged(TAGS, self.settings.alternatives))
-        return Referee(fitter, material, always_warm=always_warm)
+        asker = Asker(run, self.settings)
+        await asker.measure_windows(models, Tagged(TAGS, self.settings.alternatives))
+        return Referee(asker, material, always_warm=always_warm)
 
     def _found(self, fields: Fields, referee: Referee, scores: list[float]) -> dict[str, Any]:
         index, tied = tournament.first_place(scores)

@@ -10,7 +10,7 @@ from committee.calls.call import Call, Judge, Run
 from committee.calls.errors import InvalidReply
 from committee.calls.model import PREFILL_REFUSED
 from committee.calls.tagged import Tagged, letter_of
-from verifier.scoring.fitting import TOO_LONG
+from verifier.scoring.asking import TOO_LONG
 from verifier.scoring.letters import REWARD, expected, masses
 from verifier.scoring.results import Score
 

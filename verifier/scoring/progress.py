@@ -9,9 +9,9 @@ from committee.calls.call import Block, Run
 from committee.calls.model import Model
 from committee.calls.shapes import Broken
 from committee.calls.tagged import Tagged
+from verifier.scoring.asking import Asker, Question
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import MOST_STEPS, Intake, Work
-from verifier.scoring.fitting import Fitter, Question
 from verifier.scoring.letters import PROGRESS, read_scores
 from verifier.scoring.results import Mode, Progress, Score
 from verifier.scoring.sheets import Opening, wording
@@ -69,23 +69,23 @@ class TrackTask(ScoringTask[Progress]):
         return -(-len(self.views(fields)) // _VIEWS_AT_ONCE) * min(2, self.repeats(fields))
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Progress:
-        fitter, views = Fitter(run, self.settings), self.views(fields)
+        asker, views = Asker(run, self.settings), self.views(fields)
         opening = self.opening(
             "observer", fields, self.settings.rubric.note if self.settings.rubric else None
         )
-        await fitter.measure_windows(models, Tagged((), self.settings.alternatives))
+        await asker.measure_windows(models, Tagged((), self.settings.alternatives))
         scored: dict[int, Progress] = {}
 
         async def in_turn(some: Sequence[_View]) -> None:
             for view in some:
-                scored[view.steps] = await self._scored(fitter, fields, opening, view)
+                scored[view.steps] = await self._scored(asker, fields, opening, view)
 
         await run.all(
             in_turn(views[first::_VIEWS_AT_ONCE]) for first in range(min(len(views), _VIEWS_AT_ONCE))
         )
         return joined([scored[view.steps] for view in views])
 
-    async def _scored(self, fitter: Fitter, fields: Fields, opening: Opening, view: _View) -> Progress:
+    async def _scored(self, asker: Asker, fields: Fields, opening: Opening, view: _View) -> Progress:
         tags = tuple(f"c{number}" for number in range(1, len(view.checkpoints) + 1))
         question = Question(
             _question(tags, view.checkpoints),
@@ -94,7 +94,7 @@ class TrackTask(ScoringTask[Progress]):
         )
         exhibit = Exhibit(fields["steps"][: view.steps], fields["problem"], view.checkpoints)
         name, sheet_for = f"steps 1-{view.steps}", partial(opening.sheet_of_one, exhibit, "run")
-        found = await fitter.repeated(name, question, self.repeats(fields), opening, sheet_for)
+        found = await asker.repeated(name, question, self.repeats(fields), opening, sheet_for)
         dropped = max(one.dropped[0] for one in found)
         return _curve(view.checkpoints, [one.answer for one in found], self.settings.mode, dropped)
 

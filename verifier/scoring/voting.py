@@ -13,9 +13,9 @@ from committee.calls.model import Model
 from committee.calls.nodes import closed_object, nullable, one_of, string
 from committee.panel.ballots import Ballot
 from committee.panel.protocol import Sitting
+from verifier.scoring.asking import Asker, Question
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import Work
-from verifier.scoring.fitting import Fitter, Question
 from verifier.scoring.grade import GradeTask
 from verifier.scoring.marker import Marker
 from verifier.scoring.marking import mark_of
@@ -107,14 +107,14 @@ class VotingCompare(CompareTask, Voter[Comparison]):
         return _best(label)
 
     async def vote(self, run: Run, fields: Fields, models: Mapping[str, Model], ballot: Ballot) -> Cast:
-        rubric, fitter = self.rubric(fields), Fitter(run, self.settings)
+        rubric, asker = self.rubric(fields), Asker(run, self.settings)
         opening, slots = self.opening("chooser", fields, rubric.note), (1, 0) if ballot.repeat % 2 else (0, 1)
         is_weighted = len({one.weight for one in rubric.criteria}) > 1
         listed = (one.as_markdown() + f"\nWeight: {one.weight:g}" * is_weighted for one in rubric.criteria)
         question = Question(Block(wording("pick", criteria="\n\n".join(listed))), _PICK, lambda _: _read_pick)
-        await fitter.measure_windows(models, _PICK)
+        await asker.measure_windows(models, _PICK)
         sheets = PairSheets(opening, [Exhibit(work, fields["problem"]) for work in fields["candidates"]])
-        (found,) = await fitter.repeated("pick", question, 1, opening, partial(sheets.sheet, slots))
+        (found,) = await asker.repeated("pick", question, 1, opening, partial(sheets.sheet, slots))
         picked = slots["AB".index(found.answer)] if found.answer else None
         return Cast(picked, dict(zip(slots, found.dropped, strict=True)))
 

@@ -28,7 +28,7 @@ from verifier.batch.session import Session
 from verifier.tasks.task import Task
 from verifier.temporal.cluster import Terms, stop_order
 from verifier.temporal.runs import RunNeeded, Runs
-from verifier.temporal.workflow import Step
+from verifier.temporal.workflow import Tried
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +53,13 @@ class Judging:
         for caller, scheduler in self._at_work.items():
             scheduler.stop(caller, _LEAVING)
 
-    async def judge(self, order: str, position: int) -> Step:
+    async def judge(self, order: str, position: int) -> Tried:
         """Raises `RowIsTaken` if the row is to be tried again, here or elsewhere."""
         statement = """SELECT run, accounts, terms, row_id, input, stop, record
                        FROM llmv.orders JOIN llmv.tickets ON order_id = id WHERE id = %s AND position = %s"""
         found = await self._database.run(statement, order, position)
         if not found or found[0][-2] or found[0][-1]:
-            return Step(is_stopped=not found or bool(found[0][-2]))
+            return Tried(is_stopped=not found or bool(found[0][-2]))
         run, accounts, terms, row_id, fields, *_ = found[0]
         ticket = Ticket(run, order, position, tuple(accounts), json.loads(row_id))
         try:
@@ -74,11 +74,11 @@ class Judging:
             await stop_order(
                 self._database, order, RunStopped("internal_error", "A worker met a fault, and logged it.")
             )
-        return Step(is_stopped=True)
+        return Tried(is_stopped=True)
 
     async def _try(
         self, terms: Terms, ticket: Ticket, journal: PostgresJournal, fields: dict[str, object]
-    ) -> Step:
+    ) -> Tried:
         runs = Runs(self._database, ticket, journal.fence)
         task = task_of_setup(
             Block(terms.setup), runs.execute, self._host.host.environ.get(SALT_VARIABLE) or None
@@ -99,12 +99,12 @@ class Judging:
             judged = await session.evaluate(task, Row(ticket.position, ticket.row_id, fields), caller)
         except RunNeeded:
             await journal.set_aside()
-            return Step(jobs=runs.needed)
+            return Tried(jobs=runs.needed)
         finally:
             del self._at_work[caller]
         if judged.status == "pending" and judged.error:
             raise judged.error
-        return Step()
+        return Tried()
 
     async def _models_of(self, task: Task[Any], terms: Terms) -> dict[str, Model]:
         key = (frozenset(task.judges), frozenset(terms.prices.items()), terms.context_tokens)

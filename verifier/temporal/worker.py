@@ -21,7 +21,7 @@ from verifier.tasks.runner import RunnerClient
 from verifier.temporal import runs
 from verifier.temporal.cluster import Cluster, connect
 from verifier.temporal.judging import Judging
-from verifier.temporal.workflow import JUDGE_QUEUE, JUDGE_ROW, RUN_JOB, SANDBOX_QUEUE, Rows, Step
+from verifier.temporal.workflow import JUDGE_QUEUE, JUDGE_ROW, RUN_JOB, SANDBOX_QUEUE, Rows, Tried
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ async def judge_worker(
         judging = Judging(database, lease, host, stack)
 
         @activity.defn(name=JUDGE_ROW)
-        async def judge_row(order: str, position: int) -> Step:
+        async def judge_row(order: str, position: int) -> Tried:
             try:
                 return await _with_heartbeats(judging.judge(order, position), tasks)
             except RowIsTaken as taken:

@@ -33,7 +33,7 @@ class Stripe:
 
 
 @dataclass(frozen=True)
-class Step:
+class Tried:
     """What came of one try at a row. With `jobs`, it is to be tried again when they have run."""
 
     is_stopped: bool = False
@@ -61,12 +61,12 @@ class Rows:
 
     async def _judge(self, stripe: Stripe, position: int) -> None:
         while not self._is_stopped:
-            step: Step = await _activity(stripe, JUDGE_ROW, JUDGE_QUEUE, [stripe.order, position], Step)
-            self._is_stopped |= step.is_stopped
-            if not step.jobs:
+            tried: Tried = await _activity(stripe, JUDGE_ROW, JUDGE_QUEUE, [stripe.order, position], Tried)
+            self._is_stopped |= tried.is_stopped
+            if not tried.jobs:
                 return
             await asyncio.gather(
-                *(_activity(stripe, RUN_JOB, SANDBOX_QUEUE, [job], None) for job in step.jobs)
+                *(_activity(stripe, RUN_JOB, SANDBOX_QUEUE, [job], None) for job in tried.jobs)
             )
 
 

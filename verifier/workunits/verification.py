@@ -29,7 +29,7 @@ from verifier.workunits.observations import Observation
 from verifier.workunits.patches.protocol import read_patch, rebuild_and_test
 from verifier.workunits.patches.record import RECORD_ID, record_of, record_path
 from verifier.workunits.patches.repository import hidden_directory, read_sources
-from verifier.workunits.patches.runs import Run, Suite, run_in_sandbox
+from verifier.workunits.patches.runs import Suite, SuiteRun, run_in_sandbox
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +93,9 @@ async def _rebuild(
             raise InputError(
                 "unsafe_output", f"--output: {path} would change --repository. Write it elsewhere."
             )
-    runs: dict[str, Run] = {}
+    runs: dict[str, SuiteRun] = {}
 
-    async def run(suite: Suite) -> Run:
+    async def run(suite: Suite) -> SuiteRun:
         runs[suite.name] = await run_in_sandbox(rebuild.execute, execution, suite)
         return runs[suite.name]
 

@@ -12,7 +12,7 @@ from verifier.workunits.documents.policy import Execution
 from verifier.workunits.patches.dependencies import check_dependencies
 from verifier.workunits.patches.integrity import check_integrity
 from verifier.workunits.patches.outcomes import hidden_ruling, regression_ruling, unusable_baseline
-from verifier.workunits.patches.runs import Run
+from verifier.workunits.patches.runs import SuiteRun
 from verifier.workunits.patches.tree import File, Sources
 
 # Nothing listens there, so a test that got as far as running code would end in `error`.
@@ -255,7 +255,9 @@ def dependency_check(path, old, new, **settings):
 def run(*events, ending="exited", exit_code=0):
     """An event is its name and its test, such as `passed a`."""
     pairs = (event.partition(" ") for event in ("started", *events, "finished"))
-    return Run(ending=ending, exit_code=exit_code, events=[f'["{a}", "{b}"]' for a, _, b in pairs], log="")
+    return SuiteRun(
+        ending=ending, exit_code=exit_code, events=[f'["{a}", "{b}"]' for a, _, b in pairs], log=""
+    )
 
 
 @pytest.mark.parametrize(
@@ -269,7 +271,7 @@ def run(*events, ending="exited", exit_code=0):
         (run("passed a", "passed b", ending="timeout", exit_code=137), "timeout"),
         (run(ending="output_limit", exit_code=137), "inconclusive"),
         (run(exit_code=137), "inconclusive"),
-        (Run(ending="exited", exit_code=1, log="No module named 'pytest'"), "error"),
+        (SuiteRun(ending="exited", exit_code=1, log="No module named 'pytest'"), "error"),
     ],
 )
 def test_hidden_tests_pass_only_if_each_is_reported_to_have(hidden, outcome):

@@ -15,7 +15,7 @@ from verifier.challenge.artifacts import mismatch, refusing_malformed
 from verifier.challenge.chain import Chain
 from verifier.challenge.reviewing.minutes import NeverAsked
 from verifier.challenge.reviewing.record import call_name, records_in
-from verifier.challenge.reviewing.recorded import Recorded, RecordedRun
+from verifier.challenge.reviewing.recorded_run import Recorded, RecordedRun
 from verifier.challenge.reviewing.selection import checked_selection
 from verifier.challenge.reviewing.sitting import SUBSTITUTES, Sitting
 from verifier.challenge.reviewing.totals import charges, spent_in

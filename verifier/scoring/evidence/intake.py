@@ -8,7 +8,7 @@ from committee.calls.secrets import Screen
 from committee.calls.shapes import Broken, within
 from committee.calls.text import encodable
 from verifier.scoring.evidence.images import MOST_IMAGES, data_url
-from verifier.scoring.evidence.shapes import looks_like_steps, many, parts_of, unwrapped
+from verifier.scoring.evidence.parts import looks_like_steps, many, parts_of, unwrapped
 from verifier.tasks import values
 
 MOST_STEPS = 10_000

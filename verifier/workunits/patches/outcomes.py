@@ -3,12 +3,12 @@
 from committee.calls.text import shortened
 from verifier.tasks.jobs import KILLED
 from verifier.workunits.observations import Outcome, listed
-from verifier.workunits.patches.runs import Run
+from verifier.workunits.patches.runs import SuiteRun
 
 Ruling = tuple[Outcome, str]
 
 
-def unusable_baseline(baseline: Run) -> Ruling | None:
+def unusable_baseline(baseline: SuiteRun) -> Ruling | None:
     """If the tests do not work without the patch, their failing with it would say nothing."""
     if unfinished := _unfinished(baseline):
         outcome, summary = unfinished
@@ -19,7 +19,7 @@ def unusable_baseline(baseline: Run) -> Ruling | None:
     return None
 
 
-def regression_ruling(baseline: Run, patched: Run) -> Ruling:
+def regression_ruling(baseline: SuiteRun, patched: SuiteRun) -> Ruling:
     if unfinished := _unfinished(patched):
         return unfinished
     if broken := sorted(baseline.passed - patched.passed):
@@ -31,7 +31,7 @@ def regression_ruling(baseline: Run, patched: Run) -> Ruling:
     return "passed", f"Regression tests passed: {len(patched.passed):,}."
 
 
-def hidden_ruling(run: Run, expected: int) -> Ruling:
+def hidden_ruling(run: SuiteRun, expected: int) -> Ruling:
     """Gives counts and no names, because the worker may get to read the result."""
     if not run.reported("failed") and (unfinished := _unfinished(run)):
         return unfinished
@@ -44,7 +44,7 @@ def hidden_ruling(run: Run, expected: int) -> Ruling:
     return "passed", counts
 
 
-def _unfinished(run: Run) -> Ruling | None:
+def _unfinished(run: SuiteRun) -> Ruling | None:
     if run.ending == "host_fault":
         return "error", run.log
     if not run.reported("started"):  # no code of the repository has run yet

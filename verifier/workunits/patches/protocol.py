@@ -12,7 +12,7 @@ from verifier.workunits.patches.diff import BadPatch, touched
 from verifier.workunits.patches.integrity import check_integrity, with_pinned_tests
 from verifier.workunits.patches.outcomes import Ruling, hidden_ruling, regression_ruling, unusable_baseline
 from verifier.workunits.patches.repository import selected
-from verifier.workunits.patches.runs import Run, RunSuite, Suite
+from verifier.workunits.patches.runs import RunSuite, Suite, SuiteRun
 from verifier.workunits.patches.static import review_patch
 from verifier.workunits.patches.tree import Sources, Tree, apply, tree_digest
 
@@ -80,7 +80,7 @@ async def _test(sources: Sources, patched: Tree, execution: Execution, run: RunS
     ]
 
 
-def _evidence(suite: Suite, run: Run) -> Evidence:
+def _evidence(suite: Suite, run: SuiteRun) -> Evidence:
     """Leaves out the log, whose timings would make equal runs differ."""
     seen = {"tree": tree_digest(suite.tree), "files": suite.files, **run.model_dump(exclude={"log"})}
     return inline(f"{suite.name}-run", "test_output", seen)

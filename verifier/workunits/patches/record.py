@@ -15,7 +15,7 @@ from verifier.workunits.documents.parsing import document
 from verifier.workunits.documents.policy import Plan
 from verifier.workunits.documents.unit import WorkUnit
 from verifier.workunits.files import Blob
-from verifier.workunits.patches.runs import Run
+from verifier.workunits.patches.runs import SuiteRun
 from verifier.workunits.patches.tree import File, Sources, Tree
 
 RECORD_ID = "replay-record"
@@ -33,9 +33,9 @@ class StoredFile(Shape):
     base64: Base64
 
 
-class Record(Shape):
+class ReplayRecord(Shape):
     format: Literal[1]
-    runs: dict[str, Run]
+    runs: dict[str, SuiteRun]
     work_unit: Json
     result_manifest: Json
     plan: Json
@@ -61,7 +61,7 @@ def record_path(result: Path) -> Path:
     return result.with_name(f"{result.name.removesuffix('.json')}.evidence.json")
 
 
-def record_of(bundle: Bundle, sources: Sources, runs: Mapping[str, Run]) -> Json:
+def record_of(bundle: Bundle, sources: Sources, runs: Mapping[str, SuiteRun]) -> Json:
     return {
         "format": 1,
         "runs": {name: run.model_dump() for name, run in runs.items()},

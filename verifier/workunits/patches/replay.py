@@ -14,8 +14,8 @@ from verifier.workunits.documents.policy import Execution, Plan
 from verifier.workunits.documents.result import VerificationResult
 from verifier.workunits.files import MOST_FILE_BYTES, read_bytes, read_json
 from verifier.workunits.patches.protocol import rebuild_and_test
-from verifier.workunits.patches.record import RECORD_ID, Record, record_path
-from verifier.workunits.patches.runs import Run, Suite, run_in_sandbox
+from verifier.workunits.patches.record import RECORD_ID, ReplayRecord, record_path
+from verifier.workunits.patches.runs import Suite, SuiteRun, run_in_sandbox
 
 
 async def replay(path: Path, execute: Execute | None = None) -> list[str]:
@@ -32,7 +32,7 @@ async def replay(path: Path, execute: Execute | None = None) -> list[str]:
     ):
         raise _broken(path, "does not hold what `verify --repository` keeps")
 
-    async def stored(suite: Suite) -> Run:
+    async def stored(suite: Suite) -> SuiteRun:
         if suite.name not in record.runs:
             raise _broken(path, f"lacks the {suite.name} run")
         return record.runs[suite.name]
@@ -47,14 +47,14 @@ async def replay(path: Path, execute: Execute | None = None) -> list[str]:
     return differing
 
 
-async def _run_again(execute: Execute, execution: Execution, suite: Suite) -> Run:
+async def _run_again(execute: Execute, execution: Execution, suite: Suite) -> SuiteRun:
     run = await run_in_sandbox(execute, execution, suite)
     if run.ending == "host_fault":  # which says nothing about whether the result follows
         raise RunStopped("rerun_failed", run.log)
     return run
 
 
-def _read_record(path: Path, result: VerificationResult) -> Record:
+def _read_record(path: Path, result: VerificationResult) -> ReplayRecord:
     declared = [evidence.digest for evidence in result.evidence if evidence.id == RECORD_ID]
     if not declared:
         advice = "Only `verify --repository` keeps one. For any other result, run `verify` again."
@@ -63,7 +63,7 @@ def _read_record(path: Path, result: VerificationResult) -> Record:
     if [bytes_digest(data)] != declared:
         raise _broken(path, "does not have the digest that the result gives")
     with located(record_path(path)):
-        return document(Record, parse_json(data), record_path(path)).body
+        return document(ReplayRecord, parse_json(data), record_path(path)).body
 
 
 def _broken(path: Path, cause: str) -> InputError:

@@ -26,7 +26,7 @@ class Suite:
     files: list[str]
 
 
-class Run(Shape):
+class SuiteRun(Shape):
     """What happened, with no opinion on it. After a `host_fault`, `log` holds the reason."""
 
     ending: Ending
@@ -51,17 +51,17 @@ class Run(Shape):
 
 
 # Runs a suite in the sandbox, or, in a replay, looks up how it went.
-RunSuite = Callable[[Suite], Awaitable[Run]]
+RunSuite = Callable[[Suite], Awaitable[SuiteRun]]
 
 
-async def run_in_sandbox(execute: Execute, execution: Execution, suite: Suite) -> Run:
+async def run_in_sandbox(execute: Execute, execution: Execution, suite: Suite) -> SuiteRun:
     try:
         answer = await execute(_job(execution, suite))
     except (CallFailed, RunStopped) as error:
-        return Run(ending="host_fault", log=str(error))
+        return SuiteRun(ending="host_fault", log=str(error))
     stdout, stderr = printed(answer, "stdout"), printed(answer, "stderr")
     ending: Ending = answer["stopped"] or "exited"
-    return Run(ending=ending, exit_code=answer["exit_code"], events=stdout.splitlines(), log=stderr)
+    return SuiteRun(ending=ending, exit_code=answer["exit_code"], events=stdout.splitlines(), log=stderr)
 
 
 def _job(execution: Execution, suite: Suite) -> Json:

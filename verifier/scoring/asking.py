@@ -53,7 +53,7 @@ class Fitted(Generic[T]):
     room: float
 
 
-class Fitter:
+class Asker:
     """For one row. Room is counted in characters of evidence, and is endless unless clipping is on."""
 
     def __init__(self, run: Run, settings: Settings) -> None:
