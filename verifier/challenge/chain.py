@@ -12,7 +12,7 @@ from committee.review.protocol import Round
 from verifier.challenge.dialect.rulebook import Rulebook
 from verifier.challenge.dialect.submission import Submission
 from verifier.challenge.priors.snapshot import Priors, priors_of
-from verifier.tasks.revision import implementation
+from verifier.tasks.revision import implementation, revision
 
 STAGES = ("intake", "initial_experiments", "initial_review", "followup_experiments", "final_review")
 SALT_KEY = "escalation_salt_sha256"
@@ -35,7 +35,7 @@ class Chain:
 
     @property
     def is_of_this_revision(self) -> bool:
-        return bool(self.bindings["verifier"] == implementation()["content_sha256"])
+        return bool(self.bindings["verifier"] == revision())
 
     @property
     def simulated(self) -> bool:

@@ -18,7 +18,7 @@ def uploaded(record: Json, limits: Limits) -> Json:
         raise Broken("file_count_limit", f"Keep to {limits.max_files} files.")
     files = {}
     for path in sorted(given):
-        with within(shortened(encodable(path), 100)):
+        with within(shortened(path, 100)):
             if not is_safe_path(path) or any(other.startswith(f"{path}/") for other in given):
                 raise Broken("unsafe_path", f"Rename or remove this. {PATH_ADVICE}")
             files[path] = record_of(path, given[path].encode(errors="surrogatepass"), submitted=True)

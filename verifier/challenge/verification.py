@@ -18,7 +18,7 @@ from verifier.challenge.dialect.submission import make_submission
 from verifier.challenge.dossier import dossier_of
 from verifier.challenge.reviewing.replay import replay
 from verifier.challenge.running.evidence import STOPS, plan_of, report
-from verifier.tasks.revision import implementation
+from verifier.tasks.revision import implementation, revision
 from verifier.tasks.strict_json import same
 
 _SOURCE = "experiment_source_binding"
@@ -67,7 +67,7 @@ def _intake(envelope: Json, expected: str | None, *, of_any_revision: bool = Fal
         )
     with refusing_malformed("intake_binding", "intake"):
         data, bindings = envelope["data"], envelope["bindings"]
-        is_ours = bindings["verifier"] == implementation()["content_sha256"]
+        is_ours = bindings["verifier"] == revision()
         if not (is_ours or of_any_revision):
             message = (
                 "The intake was made by other verifier code. Install that revision, or run intake again."
@@ -75,13 +75,13 @@ def _intake(envelope: Json, expected: str | None, *, of_any_revision: bool = Fal
             raise InputError("verifier_revision_mismatch", message)
         check_records(data["files"], submitted=True)
         rulebook = _rulebook(data["effective"], is_ours)
-        revision = implementation() if is_ours else data["implementation"]
+        made_by = implementation() if is_ours else data["implementation"]
         stamp = {
             "evaluation_id": re.findall("^[0-9a-f]{32}", bindings["evaluation_id"])[0],
             "created_at_ns": int(data["created_at_ns"]),
             "context": dict(data["context"]),
             "prior_snapshot": data["prior_snapshot"],
-            "implementation": revision | {"version": str(data["implementation"]["version"])},
+            "implementation": made_by | {"version": str(data["implementation"]["version"])},
         }
         chain = begin(
             rulebook, make_submission(rulebook, data["files"]), stamp, simulated=envelope["simulation"]

@@ -12,6 +12,10 @@ _DISTRIBUTION = "committee-verifier"
 _SUFFIXES = (".py", ".md", ".json", ".sql")
 
 
+def revision() -> str:
+    return str(implementation()["content_sha256"])
+
+
 @cache
 def implementation() -> Json:
     files = {

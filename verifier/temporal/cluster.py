@@ -16,7 +16,7 @@ from committee.calls.money import Price, Rates
 from committee.calls.text import shortened, text_digest
 from committee.journal.postgres.database import Database
 from committee.review.escalation import SALT_VARIABLE
-from verifier.tasks.revision import implementation
+from verifier.tasks.revision import revision
 
 _CONNECT_SECONDS = 15
 
@@ -74,10 +74,6 @@ def digests_of(models: Mapping[str, Model]) -> dict[str, str]:
 
 def salt_digest(environ: Mapping[str, str]) -> str:
     return text_digest(f"for workers: {environ.get(SALT_VARIABLE, '')}")
-
-
-def revision() -> str:
-    return str(implementation()["content_sha256"])
 
 
 def check_revision(ordered: str) -> None:

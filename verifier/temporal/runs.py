@@ -10,8 +10,9 @@ from committee.calls.shapes import Json
 from committee.calls.text import canonical_json, digest
 from committee.journal.postgres.database import SANDBOX_ROLE, Database
 from committee.journal.postgres.journal import Ticket
+from verifier.tasks.revision import revision
 from verifier.tasks.runner import Execute
-from verifier.temporal.cluster import check_revision, revision
+from verifier.temporal.cluster import check_revision
 
 # The runner's own rule, but for the key with which this worker reaches Temporal.
 _KEY_NAME = re.compile(r"(?<!^TEMPORAL)_API_KEY$|^ANTHROPIC_AUTH_TOKEN$", re.IGNORECASE)

@@ -29,8 +29,9 @@ from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
 from verifier.batch.rows import Row, RowResult, one_by_one
 from verifier.batch.session import Limits, Session
+from verifier.tasks.revision import revision
 from verifier.tasks.task import Task
-from verifier.temporal.cluster import Cluster, Terms, connect, digests_of, revision, salt_digest, stop_order
+from verifier.temporal.cluster import Cluster, Terms, connect, digests_of, salt_digest, stop_order
 from verifier.temporal.copying import Copier
 from verifier.temporal.workflow import JUDGE_QUEUE, MOST_ROWS_AT_ONCE, SANDBOX_QUEUE, Rows, Stripe
 

@@ -24,7 +24,7 @@ _PROVIDER_DEFAULTS = {
 }
 _PINNED = "pinned_python_runtime_required"
 
-_Policy = Literal["atomic-claims-v1", "exploratory-v1"]
+AcceptancePolicy = Literal["atomic-claims-v1", "exploratory-v1"]
 _Structured = Literal["atomic-v1"]
 _Preprocessor = Literal["curvesmash-v1"]
 _Platform = Literal["linux/amd64"]
@@ -107,10 +107,12 @@ class Config(Shape):
     checkers: Annotated[
         list[Checker], entries(0, 16, "checker_count"), distinct("duplicate_checker_id", lambda one: one.id)
     ] = []
-    acceptance_policy: Annotated[_Policy, choice("unsupported_acceptance_policy", _Policy)] = (
-        "atomic-claims-v1"
-    )
-    evidence_policy: Annotated[_Policy, choice("mandatory_evidence_policy", _Policy)] | None = None
+    acceptance_policy: Annotated[
+        AcceptancePolicy, choice("unsupported_acceptance_policy", AcceptancePolicy)
+    ] = "atomic-claims-v1"
+    evidence_policy: (
+        Annotated[AcceptancePolicy, choice("mandatory_evidence_policy", AcceptancePolicy)] | None
+    ) = None
     structured_claims: Annotated[_Structured, choice("unsupported_structured_claims", _Structured)] | None = (
         None
     )

@@ -54,12 +54,10 @@ class Limits(Shape):
         first, before = earlier is None, earlier or 0
         seconds = self.initial_seconds if first else self.followup_seconds
         by_time = min(seconds // self.run_seconds, self.total_seconds // self.run_seconds - before)
+        by_count = self.max_initial_runs if first else self.max_followups
+        by_output = self.total_output_bytes // self.output_bytes - before
         return {
-            ("run_count_budget", "the limits on runs"): self.max_initial_runs
-            if first
-            else self.max_followups,
+            ("run_count_budget", "the limits on runs"): by_count,
             ("allotted_time_budget", "the limits on seconds"): max(0, by_time),
-            ("allotted_output_budget", "the limits on output"): max(
-                0, self.total_output_bytes // self.output_bytes - before
-            ),
+            ("allotted_output_budget", "the limits on output"): max(0, by_output),
         }

@@ -28,11 +28,11 @@ def load_rulebook(
         config = validated(Config, authored)
     if model:
         authored["provider"]["model"] = model
-    with located("evaluation"):
-        wanted = strict_json.parse(evaluation) if isinstance(evaluation, str) and evaluation else evaluation
-        if evaluation and wanted is None:
-            raise Broken("object_fields", "Write a JSON object here.")
-    wanted = None if evaluation in (None, "") else wanted
+    wanted: object = None if evaluation == "" else evaluation
+    if isinstance(wanted, str):
+        with located("evaluation"):
+            if (wanted := strict_json.parse(wanted)) is None:  # which must not pass for the default
+                raise Broken("object_fields", "Write a JSON object here.")
     return make_rulebook(authored, name, read_rules(config, tree.record), wanted, tree.record)
 
 

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from committee.calls.shapes import Broken, Json, Shape, between, rule, text, validated, within
 from committee.calls.text import digest, text_digest
 from verifier.challenge.dialect.adapter import adapted
+from verifier.challenge.dialect.config import AcceptancePolicy
 from verifier.challenge.dialect.manifest import MANIFEST, Manifest, PlatformId, PriorResult, normal_id
 from verifier.challenge.dialect.records import record_of
 from verifier.tasks import strict_json
 
 MOST_BUNDLE_BYTES = 262_144
-_POLICIES = ("atomic-claims-v1", "exploratory-v1")
+_POLICIES = get_args(AcceptancePolicy)
 _ALTERED = "prior_bundle_binding"
 _UNSUPPORTED = "prior_unsupported_representation"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from committee.calls.shapes import Json
-from verifier.challenge.reviewing.record import WAITS_FOR, call_name, records_in
+from verifier.challenge.reviewing.record import WAITS_FOR, call_name, records_in, reviews_in, traced_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +32,7 @@ def calls_of(dossier: Json) -> Iterator[RecordedCall]:
 
 
 def _calls(record: Json, prefix: str, offset: float) -> Iterator[RecordedCall]:
-    told = record["provenance"]
-    alone = {"member_id": "single", "stage": "review", "report": record.get("decision"), "provenance": told}
-    reviews = {call_name(review): review for review in record.get("reviews", [alone])}
-    traced = [call for group in record.get("execution", {}).get("groups", ()) for call in group["calls"]]
+    reviews, traced = {call_name(review): review for review in reviews_in(record)}, traced_in(record)
     for call in traced or reviews.values():
         review = reviews.get(call_name(call), {"report": None, "provenance": {}})
         yield RecordedCall(
@@ -47,7 +44,7 @@ def _calls(record: Json, prefix: str, offset: float) -> Iterator[RecordedCall]:
             error=call.get("error"),
             usage=review["provenance"].get("usage", {}),
             started=offset + call.get("started_seconds", 0),
-            finished=offset + call.get("finished_seconds", told["elapsed_seconds"]),
+            finished=offset + call.get("finished_seconds", record["provenance"]["elapsed_seconds"]),
             waited_for=tuple(
                 prefix + call_name(it) for it in traced if it["stage"] in WAITS_FOR[call["stage"]]
             ),

@@ -97,6 +97,18 @@ def record_in(entry: Json) -> Json:
     return dict(entry["review"] if entry["status"] == "completed" else entry["failure"]["state"])
 
 
+def reviews_in(record: Json) -> list[Json]:
+    """A challenge without a `judging` block records its one review as the whole round."""
+    alone = {"member_id": "single", "stage": "review", "report": record.get("decision")}
+    return list(record.get("reviews", [alone | {"provenance": record["provenance"]}]))
+
+
+def traced_in(record: Json) -> list[Json]:
+    """Every call with its times, answered or not. A sole reviewer's record traces none."""
+    groups = record["execution"]["groups"] if "execution" in record else []
+    return [call for group in groups for call in group["calls"]]
+
+
 def call_name(call: Json) -> str:
     return "/".join(call[key] for key in ("member_id", "region_id") if key in call)
 

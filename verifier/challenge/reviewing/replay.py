@@ -14,7 +14,7 @@ from committee.providers.targets import provider_and_model
 from verifier.challenge.artifacts import mismatch, refusing_malformed
 from verifier.challenge.chain import Chain
 from verifier.challenge.reviewing.minutes import NeverAsked
-from verifier.challenge.reviewing.record import call_name, records_in
+from verifier.challenge.reviewing.record import call_name, records_in, reviews_in, traced_in
 from verifier.challenge.reviewing.recorded_run import Recorded, RecordedRun
 from verifier.challenge.reviewing.selection import checked_selection
 from verifier.challenge.reviewing.sitting import SUBSTITUTES, Sitting
@@ -86,18 +86,12 @@ def _take_as_observed(rebuilt: Json, data: Json, *, audit_failed: bool) -> None:
 
 
 def _calls(record: Json, envelope: Json) -> Iterator[tuple[str, Recorded]]:
-    groups = record["execution"]["groups"] if "execution" in record else []
-    traced = {call_name(call): call for group in groups for call in group["calls"]}
+    traced = {call_name(call): call for call in traced_in(record)}
     for name, call in traced.items():
         if call["error"] is not None:
-            yield (
-                name,
-                Recorded(
-                    None, None, None, *_facts(call["attempts"], call), _CODE.validate_python(call["error"])
-                ),
-            )
-    alone = {"member_id": "single", "report": record.get("decision"), "provenance": record["provenance"]}
-    for review in record.get("reviews", [alone]):
+            facts, code = _facts(call["attempts"], call), _CODE.validate_python(call["error"])
+            yield name, Recorded(None, None, None, *facts, code)
+    for review in reviews_in(record):
         told = review["provenance"]
         times = traced.get(
             call_name(review), {"started_seconds": 0, "finished_seconds": told["elapsed_seconds"]}

@@ -19,7 +19,7 @@ def selection_for(chain: Chain, salt: str | None) -> Json | None:
         return None
     if chain.review:
         return dict(chain.review["selection"])
-    if _salt_digest(chain) != (salt and text_digest(salt)):
+    if _intakes_salt_digest(chain) != (salt and text_digest(salt)):
         raise InputError(_CODE, f"Set {SALT_VARIABLE} as it was at intake, or run intake again.")
     return _drawn(chain, wrapper, salt)
 
@@ -27,9 +27,9 @@ def selection_for(chain: Chain, salt: str | None) -> Json | None:
 def checked_selection(chain: Chain, review: Json, salt: str | None) -> Json | None:
     """A host without the intake's salt takes the draw as recorded, and checks all that follows from it."""
     wrapper, expected = chain.rulebook.judging, None
-    if isinstance(wrapper, Escalation) and _salt_digest(chain) and not salt and not chain.review:
+    if isinstance(wrapper, Escalation) and _intakes_salt_digest(chain) and not salt and not chain.review:
         if re.fullmatch("[0-9a-f]{64}", drawn := review["selection"]["sha256"]):
-            inputs = _drawn(chain, wrapper, None)["inputs"] | {"salt_sha256": _salt_digest(chain)}
+            inputs = _drawn(chain, wrapper, None)["inputs"] | {"salt_sha256": _intakes_salt_digest(chain)}
             expected = selection(wrapper, inputs, drawn)
     else:
         expected = selection_for(chain, salt)
@@ -42,5 +42,5 @@ def _drawn(chain: Chain, wrapper: Escalation, salt: str | None) -> Json:
     return draw(wrapper, salt, **{key: chain.bindings[key] for key in ("submission", "config", "verifier")})
 
 
-def _salt_digest(chain: Chain) -> object:
+def _intakes_salt_digest(chain: Chain) -> object:
     return chain.phases[0]["data"]["context"].get(SALT_KEY)

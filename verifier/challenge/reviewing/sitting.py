@@ -18,7 +18,7 @@ from verifier.challenge.dialect.judging import frozen
 from verifier.challenge.reviewing.case import case_of
 from verifier.challenge.reviewing.diagnostics import Diagnostics
 from verifier.challenge.reviewing.minutes import Entry, Minutes
-from verifier.challenge.reviewing.record import decision_of, proceedings, record_in, review_data
+from verifier.challenge.reviewing.record import decision_of, proceedings, record_in, review_data, traced_in
 from verifier.challenge.reviewing.terms import ChallengeTerms
 from verifier.challenge.reviewing.totals import allowance_for, charges
 from verifier.challenge.scores import final_scores
@@ -121,7 +121,7 @@ class Sitting:
         seen = Diagnostics(self.minutes[child].entries, with_grants=True)
         state = record | {
             "error": error.code,
-            "calls": [call for group in record["execution"]["groups"] for call in group["calls"]],
+            "calls": traced_in(record),
             "wall_elapsed_seconds": record["provenance"]["elapsed_seconds"],
             "time_limit_seconds": self.allowance.seconds,
         }

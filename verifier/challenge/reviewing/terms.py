@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
-from committee.calls.nodes import array, one_of
+from committee.calls.nodes import array, nullable, one_of
 from committee.calls.shapes import (
     Broken,
     Json,
@@ -83,7 +83,7 @@ class ChallengeTerms:
         numbers = array({"type": "number"}, least=count, most=count)
         fields = {
             "review_standard": one_of(self._config.review_standard),
-            "scores": {"anyOf": [numbers, _NULL]} if self.judge_gives_scores else _NULL,
+            "scores": nullable(numbers) if self.judge_gives_scores else _NULL,
         }
         return fields | ({_ACKNOWLEDGMENT: one_of(self.structured_digest)} if self.structured_digest else {})
 
