@@ -109,13 +109,14 @@ class Compared(Record):
     outcome: Annotated[RunOutcome, _any_case(RunOutcome)]
 
 
-def _or_null(node: Json) -> Json:
+def _null_or(node: Json) -> Json:
+    """Not `nullable`, which has null last. The order is sent to the judge, and is part of a call's key."""
     return {"anyOf": [{"type": "null"}, node]}
 
 
 _LINE, _PARAGRAPH = string(600), string(2000)
 _CLAIM = closed_object(
-    claim=_LINE, tag=one_of(*get_args(ClaimTag)), issue=_or_null(_LINE), code=_or_null(_PARAGRAPH)
+    claim=_LINE, tag=one_of(*get_args(ClaimTag)), issue=_null_or(_LINE), code=_null_or(_PARAGRAPH)
 )
 _EXTREMAL = closed_object(
     claim=_PARAGRAPH,
@@ -128,18 +129,18 @@ _RESULT = closed_object(tag=one_of(*get_args(ResultTag)), text=_LINE, needs_unpr
 ASSESSMENT = Schema(
     "step_review",
     closed_object(
-        misreading=_or_null(_LINE),
+        misreading=_null_or(_LINE),
         achieved=_LINE,
         goal_met=one_of(*get_args(GoalMet)),
         gap=_LINE,
         claims=array(_CLAIM, most=MOST_CLAIMS),
-        inconsistency=_or_null(_LINE),
-        code_issue=_or_null(_LINE),
+        inconsistency=_null_or(_LINE),
+        code_issue=_null_or(_LINE),
         extremal_claims=array(_EXTREMAL, most=MOST_EXTREMAL_CLAIMS),
         results=array(_RESULT, most=MOST_CLAIMS),
         reason=_PARAGRAPH,
         verdict=one_of(*get_args(StepVerdict)),
-        trace_back_to=_or_null({"type": "integer", "minimum": 1, "maximum": 9999}),
+        trace_back_to=_null_or({"type": "integer", "minimum": 1, "maximum": 9999}),
     ),
 )
 _OUTCOMES = [

@@ -26,6 +26,7 @@ from verifier.temporal.workflow import JUDGE_QUEUE, JUDGE_ROW, RUN_JOB, SANDBOX_
 T = TypeVar("T")
 
 _GRACE = timedelta(seconds=25)  # under the 30 after which Kubernetes kills
+_DEAD_WORKER_WAIT = timedelta(seconds=2)  # before its workflows go to another
 
 
 async def judge_worker(
@@ -50,9 +51,7 @@ async def judge_worker(
             activities=[judge_row],
             max_concurrent_activities=most_rows,
             graceful_shutdown_timeout=_GRACE,
-            sticky_queue_schedule_to_start_timeout=timedelta(
-                seconds=2
-            ),  # how long a dead worker is waited for
+            sticky_queue_schedule_to_start_timeout=_DEAD_WORKER_WAIT,
         )
         await lease.renew()
         async with anyio.create_task_group() as group:

@@ -18,22 +18,8 @@ from committee.panel.panel import Panel, Round, Seat
 from committee.panel.recording import FEWEST_ITEMS, Recording
 
 _FEWEST_OF_A_CLASS = 5
-_FRONTIER = (
-    1,
-    1.125,
-    1.25,
-    1.5,
-    1.75,
-    2,
-    2.5,
-    3,
-    4,
-    6,
-    10,
-    20,
-    50,
-    100,
-)  # times the least that a panel needs
+# Times the least that a panel needs.
+_FRONTIER = (1, 1.125, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 6, 10, 20, 50, 100)
 
 
 @dataclass(frozen=True, slots=True)

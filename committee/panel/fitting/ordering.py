@@ -38,15 +38,13 @@ def fit_order(table: Table, copies: int, costs: Floats, *, anyway: bool) -> Orde
     spreads = [float(own.std()) or 1.0 if own.size else 1.0 for own in given]
     evidence = cache(lambda judge, count: table.evidence(judge, count, centres[judge]) / spreads[judge])
     has_bias = table.kind in ("verdict", "mark")
+    bias = np.broadcast_to(np.arange(table.right.shape[1]) * float(has_bias), table.right.shape)[..., None]
 
     def fitted(counts: Mapping[int, int], before: Floats) -> tuple[Floats, float]:
-        features = (
-            _filled(np.stack([evidence(*own) for own in counts.items()], -1), table) if counts else None
-        )
-        bias = np.broadcast_to(np.arange(table.right.shape[1]) * float(has_bias), table.right.shape)[
-            ..., None
-        ]
-        features = bias if features is None else np.concatenate([bias, features], -1)
+        features = bias
+        if counts:
+            heard = _filled(np.stack([evidence(*own) for own in counts.items()], -1), table)
+            features = np.concatenate([bias, heard], -1)
         signed = np.arange(features.shape[-1]) == 0
         ridge = copies * np.where(signed, 0.1, _RIDGE)
         start = np.append(before, [0] * (len(signed) - len(before)))
