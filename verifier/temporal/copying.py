@@ -5,13 +5,19 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+import anyio
+
+from committee.calls.call import Block
+from committee.calls.errors import CallFailed
 from committee.calls.text import digest
 from committee.calls.usage import Tally
 from committee.journal.attempts import text_of
 from committee.journal.columns import Columns, count_in
+from committee.journal.interface import RowRecord
 from committee.journal.postgres.database import Database
 from committee.journal.sqlite import SqliteJournal
 from committee.journal.writer import Writer
+from verifier.batch.rows import RowResult
 
 _A_PAGE = 500
 
@@ -22,12 +28,32 @@ class Copier:
     def __init__(self, database: Database, journal: SqliteJournal, run: str) -> None:
         self._database, self._journal, self._run = database, journal, run
         self.tallies: dict[str, Sequence[Tally]] = {}  # what each order's attempts are counted in
+        self._pulling = anyio.Lock()
 
     async def pull(self) -> None:
-        while await self._pull_attempts() == _A_PAGE:
-            pass
-        while await self._pull_facts() == _A_PAGE:
-            pass
+        """Attempts and facts, of every order."""
+        async with self._pulling:
+            while await self._pull_attempts() == _A_PAGE:
+                pass
+            while await self._pull_facts() == _A_PAGE:
+                pass
+
+    async def pull_rows(self, order: str, setup: Block) -> list[RowResult[Any]]:
+        """How some more rows have ended. Each is written here only after the attempts and facts behind it."""
+        statement = """SELECT position, place, row_id, input, record FROM llmv.tickets
+                       WHERE order_id = %s AND record IS NOT NULL AND NOT is_copied LIMIT %s"""
+        ended = await self._database.run(statement, order, _A_PAGE)
+        await self.pull()
+        if not ended:
+            return []
+        records = [
+            (place, RowRecord(json.loads(name), setup, fields, *json.loads(how)))
+            for _, place, name, fields, how in ended
+        ]
+        results = await self._journal.run(partial(_record, records))
+        statement = "UPDATE llmv.tickets SET is_copied = true WHERE order_id = %s AND position = ANY (%s)"
+        await self._database.run(statement, order, [position for position, *_ in ended])
+        return results
 
     async def push_reused(self, row_ids: Sequence[str]) -> None:
         """What `--reuse` took from another run, for the workers to find."""
@@ -89,6 +115,15 @@ class Copier:
 def _columns(rows: Iterable[Sequence[object]], count: int) -> list[list[object]]:
     listed = list(rows)
     return [[row[column] for row in listed] for column in range(count)]
+
+
+def _record(rows: list[tuple[int, RowRecord]], writer: Writer) -> list[RowResult[Any]]:
+    results: list[RowResult[Any]] = []
+    for place, row in rows:
+        writer.record(row)
+        error = CallFailed(row.error_code, row.error_message or "") if row.error_code else None
+        results.append(RowResult(place, row.id, row.status, None, error, writer.spent(row.id).usage(), {}))
+    return results
 
 
 def _remember(facts: list[tuple[str, str, str]], writer: Writer) -> None:

@@ -4,36 +4,32 @@ import json
 import logging
 import math
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anyio
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
-from temporalio.service import RPCError
+from temporalio.client import Client
 
 from committee.calls.call import Judge
-from committee.calls.errors import CallFailed, InputError, RunStopped
+from committee.calls.errors import InputError, RunStopped
 from committee.calls.text import canonical_json
-from committee.journal.interface import RowRecord
 from committee.journal.postgres.database import Database, open_database
-from committee.journal.writer import Writer
 from committee.providers.models import ModelSettings
 from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
-from verifier.batch.rows import Row, RowResult, one_by_one
+from verifier.api.judges import Deliver
+from verifier.batch.rows import Row, one_by_one
 from verifier.batch.session import Limits, Session
 from verifier.tasks.revision import revision
 from verifier.tasks.task import Task
 from verifier.temporal.cluster import Cluster, Terms, connect, digests_of, salt_digest, stop_order
 from verifier.temporal.copying import Copier
-from verifier.temporal.workflow import JUDGE_QUEUE, MOST_ROWS_AT_ONCE, SANDBOX_QUEUE, Rows, Stripe
+from verifier.temporal.launching import Workflows, lacks_a_worker, stripes_of
+from verifier.temporal.workflow import JUDGE_QUEUE, SANDBOX_QUEUE
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +37,8 @@ _ROWS_A_STATEMENT = 500
 _POLL_SECONDS = 0.1
 _LAST_RECORDS_SECONDS = 2
 _ROLL_CALL_SECONDS = 5
-_FEWEST_STRIPES = 4
 _SUPERSEDED = json.dumps(["superseded", "This run was started again."])
 _ABANDONED = RunStopped("interrupted", "The run was interrupted.")
-
-Deliver = Callable[[RowResult[Any]], Awaitable[None]]
 
 
 async def open_distributed(
@@ -84,7 +77,6 @@ class DistributedSession(Session):
         self._journal, self._settings, self._client, self._database = here.journal, settings, client, database
         self._lease_seconds, self._rows_at_once = lease_seconds, self.most_open_rows
         self.most_open_rows = 2**62  # they wait in the database, and not in memory
-        self._copying = anyio.Lock()
 
     async def take_over(self) -> None:
         """What an earlier start left at work is stopped, since this one may be for other rows or judges."""
@@ -110,12 +102,13 @@ class DistributedSession(Session):
     ) -> None:
         order = await self._new_order(task, caller)
         self._copier.tallies[order] = (self.engine.spent, *caller.tallies)
-        workflows: list[WorkflowHandle[Any, None]] = []
+        workflows = Workflows(self._client, partial(self.engine.scheduler.stop, caller))
         try:
             count = await self._hand_in(order, rows if isinstance(rows, AsyncIterator) else one_by_one(rows))
+            stripes = stripes_of(order, count, self._rows_at_once, self._lease_seconds)
             async with anyio.create_task_group() as group:
-                for stripe in () if caller.stopped else self._stripes(order, count):
-                    group.start_soon(self._see_through, stripe, caller, workflows)
+                for stripe in () if caller.stopped else stripes:
+                    group.start_soon(workflows.see_through, stripe)
                 group.start_soon(self._warn_of_missing_worker, "judge", JUDGE_QUEUE, order)
                 group.start_soon(self._warn_of_missing_worker, "sandbox", SANDBOX_QUEUE, order)
                 await self._follow(order, task, count, caller, deliver)
@@ -126,10 +119,9 @@ class DistributedSession(Session):
             raise
         finally:
             del self._copier.tallies[order]
-        with anyio.move_on_after(_LAST_RECORDS_SECONDS):
-            for workflow in workflows if caller.stopped else ():
-                with suppress(RPCError):  # it has ended by itself
-                    await workflow.terminate()
+        if caller.stopped:
+            with anyio.move_on_after(_LAST_RECORDS_SECONDS):
+                await workflows.terminate()
 
     async def _new_order(self, task: Task[Any], caller: Caller) -> str:
         for account in caller.accounts:
@@ -179,42 +171,13 @@ class DistributedSession(Session):
             await self._database.run(statement, order, [*range(count, count := count + len(some))], *given)
         return count
 
-    def _stripes(self, order: str, count: int) -> list[Stripe]:
-        stripes = min(count, max(_FEWEST_STRIPES, math.ceil(self._rows_at_once / MOST_ROWS_AT_ONCE)))
-        at_once = math.ceil(self._rows_at_once / max(1, stripes))
-        return [
-            Stripe(order, first, count, stripes, at_once, self._lease_seconds) for first in range(stripes)
-        ]
-
-    async def _see_through(
-        self, stripe: Stripe, caller: Caller, workflows: list[WorkflowHandle[Any, None]]
-    ) -> None:
-        """The database says when the rows are done. This notices a workflow that will never get there."""
-        try:
-            name = f"llmv-{stripe.order}-{stripe.first}"
-            workflows.append(
-                handle := await self._client.start_workflow(Rows.run, stripe, id=name, task_queue=JUDGE_QUEUE)
-            )
-            await handle.result()
-        except (RPCError, WorkflowFailureError) as error:
-            message = (
-                f"Temporal could not see the rows through ({error.__cause__ or error}). Run again to go on."
-            )
-            self.engine.scheduler.stop(caller, RunStopped("temporal_failed", message))
-
     async def _warn_of_missing_worker(self, role: str, queue: str, order: str) -> None:
-        request = DescribeTaskQueueRequest(
-            namespace=self._client.namespace,
-            task_queue=TaskQueue(name=queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
         has_jobs = "SELECT FROM llmv.jobs WHERE run = %s AND order_id = %s LIMIT 1"
         while True:
             await anyio.sleep(_ROLL_CALL_SECONDS)
-            if role == "judge" or await self._database.run(has_jobs, self._run, order):
-                with suppress(RPCError):
-                    if not (await self._client.workflow_service.describe_task_queue(request)).pollers:
-                        break
+            is_needed = role == "judge" or await self._database.run(has_jobs, self._run, order)
+            if is_needed and await lacks_a_worker(self._client, queue):
+                break
         log.warning("Waiting for a worker. Start one with `llm-verifier worker --role %s`.", role)
 
     async def _follow(self, order: str, task: Task[Any], left: int, caller: Caller, deliver: Deliver) -> None:
@@ -234,35 +197,10 @@ class DistributedSession(Session):
                 self.engine.scheduler.stop(caller, RunStopped(*json.loads(stop)))
             if stop and not in_flight:
                 deadline = min(deadline, anyio.current_time() + _LAST_RECORDS_SECONDS)
-            while ended := await self._collect(order, task, deliver):
-                left -= ended
-
-    async def _collect(self, order: str, task: Task[Any], deliver: Deliver) -> int:
-        """A row is written here only after the attempts and facts behind it."""
-        statement = """SELECT position, place, row_id, input, record FROM llmv.tickets
-                       WHERE order_id = %s AND record IS NOT NULL AND NOT is_copied LIMIT %s"""
-        ended = await self._database.run(statement, order, _ROWS_A_STATEMENT)
-        async with self._copying:
-            await self._copier.pull()
-        if not ended:
-            return 0
-        records = [
-            RowRecord(json.loads(name), task.setup, fields, *json.loads(how))
-            for *_, name, fields, how in ended
-        ]
-        spent = await self._journal.run(partial(_record, records))
-        statement = "UPDATE llmv.tickets SET is_copied = true WHERE order_id = %s AND position = ANY (%s)"
-        await self._database.run(statement, order, [position for position, *_ in ended])
-        for (_, place, *_), row, usage in zip(ended, records, spent, strict=True):
-            error = CallFailed(row.error_code, row.error_message or "") if row.error_code else None
-            await deliver(RowResult(place, row.id, row.status, None, error, usage, {}))
-        return len(ended)
-
-
-def _record(rows: list[RowRecord], writer: Writer) -> list[Any]:
-    for row in rows:
-        writer.record(row)
-    return [writer.spent(row.id).usage() for row in rows]
+            while ended := await self._copier.pull_rows(order, task.setup):
+                left -= len(ended)
+                for row in ended:
+                    await deliver(row)
 
 
 async def _some_of(rows: AsyncIterator[Row]) -> list[Row]:
