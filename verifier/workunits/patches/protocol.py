@@ -12,7 +12,7 @@ from verifier.workunits.patches.diff import BadPatch, touched
 from verifier.workunits.patches.integrity import check_integrity, with_pinned_tests
 from verifier.workunits.patches.outcomes import Ruling, hidden_ruling, regression_ruling, unusable_baseline
 from verifier.workunits.patches.repository import selected
-from verifier.workunits.patches.runs import RunSuite, Suite, SuiteRun
+from verifier.workunits.patches.runs import Suite, SuiteRun, SuiteRunner
 from verifier.workunits.patches.static import review_patch
 from verifier.workunits.patches.tree import Sources, Tree, apply, tree_digest
 
@@ -31,7 +31,9 @@ def read_patch(bundle: Bundle, plan: Plan) -> list[Observation]:
     return _rest_skipped(seen, "Not run. Give --repository to allow it.") if plan.execution else seen
 
 
-async def rebuild_and_test(bundle: Bundle, plan: Plan, sources: Sources, run: RunSuite) -> list[Observation]:
+async def rebuild_and_test(
+    bundle: Bundle, plan: Plan, sources: Sources, run: SuiteRunner
+) -> list[Observation]:
     assert plan.execution
     seen, changes = review_patch(bundle, plan.backend)
     if not changes:
@@ -61,7 +63,7 @@ async def rebuild_and_test(bundle: Bundle, plan: Plan, sources: Sources, run: Ru
     return _rest_skipped([*seen, *tests], "Not run, since the tests do not work without the patch.")
 
 
-async def _test(sources: Sources, patched: Tree, execution: Execution, run: RunSuite) -> list[Observation]:
+async def _test(sources: Sources, patched: Tree, execution: Execution, run: SuiteRunner) -> list[Observation]:
     files = selected(sources.pinned, execution.regression_tests)
     baseline = Suite("baseline", sources.pinned, files)
     regression = Suite("regression", patched, files)  # a container of its own, with no hidden test to read

@@ -51,7 +51,7 @@ class SuiteRun(Shape):
 
 
 # Runs a suite in the sandbox, or, in a replay, looks up how it went.
-RunSuite = Callable[[Suite], Awaitable[SuiteRun]]
+SuiteRunner = Callable[[Suite], Awaitable[SuiteRun]]
 
 
 async def run_in_sandbox(execute: Execute, execution: Execution, suite: Suite) -> SuiteRun:
