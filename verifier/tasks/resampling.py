@@ -23,6 +23,7 @@ def intervals(
     """Each problem is a tuple of sums, and each measure reads what `combine` makes of their totals.
 
     Past 2,000 problems the draws are of that size, and their spread is scaled to the true size.
+    Where the draws do not vary, as when no row was wrong, there is none: a point would claim certainty.
     """
     if len(problems) < 2:
         return [None] * len(measures)
@@ -38,7 +39,8 @@ def intervals(
         if (point := measure(whole)) is None or not values:
             return None
         tail = len(values) // 40
-        return [round(point + scale * (value - point), 6) for value in (values[tail], values[-1 - tail])]
+        low, high = (round(point + scale * (value - point), 6) for value in (values[tail], values[-1 - tail]))
+        return [low, high] if low < high else None
 
     return [interval(measure) for measure in measures]
 

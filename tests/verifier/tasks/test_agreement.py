@@ -28,3 +28,14 @@ def test_an_interval_narrows_with_problems_and_not_with_proofs_that_fall_togethe
     ((low, high),) = intervals(tables, Confusion._make, [agreement.accuracy])
 
     assert (high - low) / 2 == pytest.approx(1.96 * 0.5 / problems**0.5, rel=0.12)
+
+
+def test_a_figure_that_no_draw_can_move_has_no_interval_and_the_others_keep_theirs():
+    tables = [Confusion(true_accepts=1), Confusion(true_rejects=1), Confusion(false_rejects=1)] * 3
+
+    never_wrong, sometimes_wrong = intervals(
+        tables, Confusion._make, [agreement.false_accept_rate, agreement.false_reject_rate]
+    )
+
+    assert never_wrong is None
+    assert sometimes_wrong[0] < 0.5 < sometimes_wrong[1]
