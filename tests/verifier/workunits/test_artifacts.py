@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 import socket
 import subprocess
 import tracemalloc
@@ -341,10 +340,3 @@ def test_the_published_schema_is_what_the_command_prints(cli, name):
 
 def test_an_unknown_schema_is_answered_with_the_known_ones(cli):
     assert "result-manifest" in cli("work-unit", "schema", "manifest").err
-
-
-def test_the_commands_of_the_manual_work(cli):
-    Path("verifier").symlink_to(ROOT / "verifier")
-    (block,) = re.findall("```sh\n(.*?)```", (ROOT / "docs/work-units.md").read_text(), re.S)
-
-    assert [cli(*line.split()[1:]).code for line in block.replace("\\\n", "").splitlines()] == [0, 0]

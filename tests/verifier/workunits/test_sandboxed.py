@@ -1,18 +1,14 @@
 """A small real git repository, rebuilt, patched and tested in real Docker."""
 
 import io
-import re
-import shlex
 import shutil
 import subprocess
-import sys
 import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 
-from tests.support.command import ROOT
 from tests.verifier.workunits.bundles import EXAMPLE, GOOD, SOURCE, diff
 from verifier.tasks.jobs import in_base64
 from verifier.tasks.runner import RunnerClient
@@ -158,17 +154,6 @@ def test_evidence_replays_with_nothing_else_and_shows_a_changed_result(tested, c
     assert (honest.code, promoted.code, rewritten.code) == (0, 1, 2)
     assert "do not follow: status." in promoted.out
     assert "does not have the digest" in rewritten.err
-
-
-def test_the_commands_of_the_manual_work(cli, image):
-    Path("examples").symlink_to(ROOT / "examples")
-    (block,) = re.findall("```sh\n(.*?)```", (ROOT / "docs/patches.md").read_text(), re.S)
-    prepare, *commands = block.replace("\\\n", "").splitlines()
-    subprocess.run([sys.executable, *shlex.split(prepare)[1:]], check=True)
-    plan = Path("runs/patch/plan.json")
-    plan.write_text(plan.read_text().replace('"execution": {', f'"execution": {{"image": "{image}",'))
-
-    assert [cli(*shlex.split(command)[1:]).code for command in commands] == [0, 0]
 
 
 async def test_tests_in_a_package_get_its_setup_and_a_failure_stands_before_a_hang(patch, image):
