@@ -76,7 +76,8 @@ class Journal(Protocol):
     """Writes are queued by the call and happen in order, whether or not they are awaited.
 
     So cancelling a task can never lose a write. Awaiting one waits until it is durable,
-    and raises `RunStopped` if it could not be made.
+    and raises `RunStopped` if it could not be made. A reservation that takes another attempt's slot
+    must not be durable before that attempt's outcome is.
     """
 
     def history(self, row_id: str) -> Awaitable[History]: ...

@@ -57,7 +57,8 @@ class SqliteJournal:
     def __init__(self, directory: Path) -> None:
         self.path = directory / FILE_NAME
         self._spare = directory / ".spare"
-        self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[list[_Job[Any]] | None] = SimpleQueue()
+        self._of_this_turn: list[_Job[Any]] = []
         self._trouble: str | None = None
         with contextlib.ExitStack() as stack:
             try:
@@ -111,18 +112,28 @@ class SqliteJournal:
         """Commit what has queued, then let go of the directory."""
         if not self._closed:
             self._closed = True
+            self._hand_over()
             self._jobs.put(None)
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self._thread.join)
 
     def _queue(self, work: Callable[[Writer], T], new_attempt: Attempt | None) -> _Job[T]:
-        job = _Job(work, asyncio.get_running_loop().create_future(), new_attempt)
+        loop = asyncio.get_running_loop()
+        job = _Job(work, loop.create_future(), new_attempt)
         if self._closed:
             job.error = RunStopped("closed", f"{self.path} has been closed.")
             job.done.set_result(None)
         else:
-            self._jobs.put(job)
+            if not self._of_this_turn:
+                loop.call_soon(self._hand_over)
+            self._of_this_turn.append(job)
         return job
+
+    def _hand_over(self) -> None:
+        """Once for a turn of the event loop, so that writes that belong together share a commit."""
+        if self._of_this_turn:
+            self._jobs.put(self._of_this_turn)
+            self._of_this_turn = []
 
     def _serve(self) -> None:
         with self._resources:
@@ -131,7 +142,7 @@ class SqliteJournal:
                 queued = [self._jobs.get()]
                 queued += [self._jobs.get() for _ in range(self._jobs.qsize())]
                 closing = queued[-1] is None
-                if group := [job for job in queued if job]:
+                if group := [job for jobs in queued for job in jobs or ()]:
                     self._commit(group)
                     with contextlib.suppress(RuntimeError):  # the loop has gone, and the data is safe
                         group[0].done.get_loop().call_soon_threadsafe(_announce, group)

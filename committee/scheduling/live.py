@@ -187,7 +187,11 @@ class LiveRun:
     async def _attempt(
         self, name: str, key: str, call: Call[T], model: Model, request: Request
     ) -> Answer | InvalidReply | Fault:
-        """Hold a slot from the reservation until the outcome is committed."""
+        """Reserve, send and settle in one slot.
+
+        The slot goes on as the outcome is queued. The next call sends nothing until its own reservation is
+        committed, and that is behind this outcome, so one commit serves both.
+        """
         scheduler, journal, caller = self._engine.scheduler, self._engine.journal, self._caller
         bound = token_bound(request)
         reserved = model.dearest.worst(bound) if model.dearest else None
@@ -200,30 +204,31 @@ class LiveRun:
             self._history.row_id, name, key, model.name, request, bound, reserved, frontier.get(), time.time()
         )
         # `outcome` always says what is true if this is cancelled at the next await.
-        outcome, overloaded = NEVER_SENT, False
+        outcome, overloaded, meter = NEVER_SENT, False, None
         try:
-            meter = None
-            try:
-                # Among workers this waits for a slot, which the meter must not count.
-                await journal.reserve(attempt)
-                meter = Meter(call.allowance, attempt) if call.allowance else None
-                if caller.stopped:
-                    raise type(caller.stopped)(caller.stopped.code, caller.stopped.message)
-                outcome = ABANDONED
-                response = await send(model, request, meter)
-                result, outcome = judge_response(response, call, model)
-                overloaded = self._heed(response, model, ticket)
-            finally:
-                outcome = meter.end(outcome) if meter else outcome
-                committed = journal.settle(attempt, outcome, time.time())
-            await committed
+            # Among workers this waits for a slot, which the meter must not count.
+            await journal.reserve(attempt)
+            meter = Meter(call.allowance, attempt) if call.allowance else None
+            if caller.stopped:
+                raise type(caller.stopped)(caller.stopped.code, caller.stopped.message)
+            outcome = ABANDONED
+            response = await send(model, request, meter)
+            result, outcome = judge_response(response, call, model)
+            overloaded = self._heed(response, model, ticket)
         except RunStopped as stop:
             scheduler.stop(caller, stop)  # before the slot goes to another call
             raise
         finally:
+            outcome = meter.end(outcome) if meter else outcome
             for tally in (self._tab.spent, self._history.spent, self._engine.spent, *caller.tallies):
                 tally.count(outcome, reserved)
             scheduler.settle(ticket, _charge(outcome, ticket), pushed_back=overloaded)
+            committed = journal.settle(attempt, outcome, time.time())
+        try:
+            await committed
+        except RunStopped as stop:
+            scheduler.stop(caller, stop)
+            raise
         if log.isEnabledFor(logging.DEBUG):
             context = {"row": attempt.row_id, "call": name, "code": outcome.code, "reason": outcome.message}
             log.debug(outcome.ending, extra=context)

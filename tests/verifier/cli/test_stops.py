@@ -7,12 +7,14 @@ import pty
 import random
 import signal
 import sys
+import time
 from collections import Counter
 from contextlib import suppress
 
 import pytest
 
-from tests.support.command import SINGLE, number_of, proofs, wait_until
+from committee.journal.writer import Writer
+from tests.support.command import SINGLE, answers_in, number_of, proofs, wait_until
 from tests.support.fake_server import by_the_script
 
 CAP = 6
@@ -195,3 +197,22 @@ def test_a_full_disk_stops_the_run_and_keeps_all_that_was_answered(cli, server, 
     assert 0 < len(server.requests) < 333
     assert cli.batch(proofs(100), *LIMITS).code == 0
     assert set(questions(server).values()) == {1}
+
+
+def test_a_slow_disk_never_has_more_calls_at_stake_than_the_cap(cli, server, monkeypatch):
+    """A slot is handed on before its answer is committed, so the next call must wait behind that commit."""
+    settle, at_stake = Writer.settle, []
+
+    def settle_slowly(*arguments):
+        time.sleep(0.01)
+        settle(*arguments)
+
+    def respond(asked):
+        at_stake.append(len(server.requests) - answers_in(cli.folder / "run"))
+        return by_the_script(asked)
+
+    monkeypatch.setattr(Writer, "settle", settle_slowly)
+    server.respond = respond
+
+    assert cli.batch(proofs(20), *SINGLE, "--max-concurrent-calls", 3).code == 0
+    assert max(at_stake) == 3
