@@ -5,7 +5,7 @@ from typing import Literal
 
 from committee.calls.allowance import Origin
 from committee.calls.call import Record
-from committee.calls.money import NANO, Tokens
+from committee.calls.money import NANO, Charge, Tokens
 
 Ending = Literal["answered", "invalid", "failed", "unbilled"]
 
@@ -77,6 +77,11 @@ class Tally:
         else:
             self.confirmed += outcome.cost
             self.costed_calls += 1
+
+    @property
+    def charged(self) -> Charge:
+        """What a budget counts: an attempt whose usage is not known keeps its reservation."""
+        return Charge(self.calls, self.confirmed + self.unconfirmed)
 
     def add(self, other: "Tally") -> None:
         for name in self.__dataclass_fields__:

@@ -1,7 +1,7 @@
 """A second committee for a sampled share of cases: who is drawn, and whose decision stands."""
 
 import hmac
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
@@ -17,6 +17,10 @@ SALT_VARIABLE = "LLMV_ESCALATION_SALT"
 
 Child = Literal["primary", "escalation"]
 Authority = Literal["not_selected", "record_only", "audit_failed_primary_retained", "selected_override"]
+
+
+def salt_in(environ: Mapping[str, str]) -> str | None:
+    return environ.get(SALT_VARIABLE) or None
 
 
 def draw(wrapper: Escalation, salt: str | None, **bindings: str) -> Json:

@@ -46,7 +46,7 @@ def budget_figures(journal: Reader) -> dict[str, float | None]:
     return {
         "charged_calls": spent.calls,
         "max_calls": limits.get("max_calls"),
-        "charged_usd": None if journal.unpriced_models() else (spent.confirmed + spent.unconfirmed) / NANO,
+        "charged_usd": None if journal.unpriced_models() else spent.charged.nanos / NANO,
         "max_cost_usd": limits["max_nanos"] / NANO if "max_nanos" in limits else None,
     }
 

@@ -74,8 +74,7 @@ class Session:
         budget = await journal.run(lambda writer: _budget_in_force(writer, limits.budget, models, settings))
         await journal.run(lambda writer: writer.mark_outputs(are_stale=True))
         spent = await journal.run(lambda writer: writer.spent())
-        charged = Charge(spent.calls, spent.confirmed + spent.unconfirmed)
-        return cls(Engine(_scheduler(limits.cap, budget, charged), journal, models, spent), journal)
+        return cls(Engine(_scheduler(limits.cap, budget, spent.charged), journal, models, spent), journal)
 
     async def evaluate(self, task: Task[R], row: Row, caller: Caller, tab: Tab | None = None) -> RowResult[R]:
         """Judge one row. A failure comes back as the row's status, and never as a result."""

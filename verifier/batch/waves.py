@@ -77,8 +77,7 @@ class WaveJob(BatchJob):
         for number in itertools.count(1):
             await self._collector.collect()
             spent = await self._journal.run(lambda writer: writer.spent())
-            charged = Charge(spent.calls, spent.confirmed + spent.unconfirmed)
-            funding = Funding(self.engine.scheduler.host, charged)
+            funding = Funding(self.engine.scheduler.host, spent.charged)
             with ExitStack() as files:
                 wave = Wave(self._post, files)
                 await self._advance_rows((wave, funding))

@@ -43,7 +43,7 @@ def _status(job: BatchJob, done_now: int, seconds: float) -> str:
     engine = job.engine
     spent = f"{engine.spent.calls:,} calls"
     if all(model.dearest for model in engine.models.values()):
-        spent = f"${(engine.spent.confirmed + engine.spent.unconfirmed) / NANO:,.2f} for {spent}"
+        spent = f"${engine.spent.charged.nanos / NANO:,.2f} for {spent}"
     left = timedelta(seconds=round((job.total - job.done) * seconds / done_now)) if done_now else "?"
     failed = f" ({job.failed:,} failed)" if job.failed else ""
     return (

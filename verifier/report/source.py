@@ -1,7 +1,7 @@
 """What there is to look at: a run directory, a job of the service, or a dossier."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol
@@ -11,10 +11,8 @@ from committee.calls.shapes import Json
 from committee.journal import attempts
 from committee.journal.attempts import Span, StoredAttempt
 from committee.journal.reader import Listed, Reader
+from verifier.batch.audit import TaskOf
 from verifier.batch.figures import Figures
-from verifier.tasks.task import Task
-
-TaskOf = Callable[[Block], Task[Any]]
 
 
 class Source(Protocol):

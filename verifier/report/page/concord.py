@@ -53,7 +53,7 @@ def questions_of(source: Source, row: Listed) -> Iterator[Answers]:
         yield from _preferences(result["evidence"])
     elif task == "review":
         objectors = {finding["member"] for finding in result["findings"] if finding["kind"] == "blocking"}
-        reviewers = reviewers_of(row.record.setup, result, row.record.used)
+        reviewers = reviewers_of(row.record.setup, row.record.used)
         yield _given({name: name not in objectors for name in reviewers} | beside)
     elif task == "challenge" and (dossier := source.dossier(row)):
         yield _given(_reviewers_in(dossier) | beside)

@@ -43,7 +43,7 @@ def review_findings(setup: Block, result: Json, used: Collection[str]) -> Iterat
             yield linked | {"sitting": f"{child} committee, which did not decide"}
 
 
-def reviewers_of(setup: Block, result: Json, used: Collection[str]) -> list[str]:
+def reviewers_of(setup: Block, used: Collection[str]) -> list[str]:
     """The members of the deciding committee who each read the proof unaware of the others."""
     team, _ = _deciding(_settings(setup)["committee"], "", used)
     return [member["id"] for member in team["members"] if member["stage"] in ("review", "region")]
