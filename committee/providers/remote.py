@@ -14,6 +14,7 @@ from yarl import URL
 from committee.calls.allowance import Origin
 from committee.calls.call import Judge, Schema
 from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Bookmark, Fault, Remedy, Reply, Request
+from committee.calls.secrets import MASK
 from committee.calls.shapes import Json
 from committee.calls.tagged import Tagged
 from committee.calls.text import shortened
@@ -32,8 +33,7 @@ _BACKGROUND_CODES = {
     "provider_response_invalid_envelope": "provider_background_invalid_output",
     "provider_refusal": "provider_background_invalid_message",
 }
-_MASK = "[REDACTED]"
-_WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +127,7 @@ class Remote:
             if isinstance(response, Response) and response.status == 200:
                 try:
                     return dict(json.loads(response.body))
-                except _WRONG_SHAPE:
+                except WRONG_SHAPE:
                     pass
         return {}
 
@@ -171,7 +171,7 @@ class Remote:
                 wrong = "choices" if "choices" in body else wrong
                 return self._attributed(wire.decode(body, request.output_limit), body, wire)
             inside = ServerError.inside_success(body["error"], response.headers)
-        except _WRONG_SHAPE:
+        except WRONG_SHAPE:
             start = shortened(self._quotable(response.body), 120)
             message = f"{self._who} answered 200, but not in its wire format: {start!r}. Check the address."
             return Fault(Remedy.RETRY, f"provider_response_invalid_{wrong}", message)
@@ -198,7 +198,7 @@ class Remote:
     def _masked(self, text: str) -> str:
         """A key such as "anything" is also a word, and masking it would garble what a judge wrote."""
         key = self._target.key or ""
-        return text if len(key) <= 5 or (key.isalpha() and len(key) < 20) else _without(text, [key], _MASK)
+        return text if len(key) <= 5 or (key.isalpha() and len(key) < 20) else _without(text, [key], MASK)
 
     def _quotable(self, body: bytes) -> str:
         """Servers echo a key that they reject, and it must reach neither the screen nor the journal."""

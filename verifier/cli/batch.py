@@ -35,6 +35,7 @@ from verifier.cli.progress import show_progress
 from verifier.cli.provider_batch import abandon_batches, check_can_wait, for_batches, open_wave_job
 from verifier.cli.summaries import closing_summary, dry_run_summary
 from verifier.cli.terminal import say, warn
+from verifier.report.figures import counted
 from verifier.report.page.directory import remove_reports, write_reports
 from verifier.report.source import JournalSource
 
@@ -174,8 +175,11 @@ async def _run(
         hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
         signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up))
         log.info(
-            "%s rows, %s finished. Reusing %s stored answers; %s voided by changes.",
-            *(f"{count:,}" for count in (job.total, survey.finished_rows, survey.reused, survey.voided)),
+            "%s, %s finished. Reusing %s; %s voided by changes.",
+            counted(job.total, "row"),
+            f"{survey.finished_rows:,}",
+            counted(survey.reused, "stored answer"),
+            f"{survey.voided:,}",
         )
         if survey.voided:
             log.info("Voided answers stay in the journal: the earlier settings bring their results back.")
@@ -220,7 +224,7 @@ async def _judge(job: BatchJob, signals: AsyncIterator[signal.Signals]) -> bool:
         if interrupted and not (sys.stderr.isatty() and sys.stdin and sys.stdin.isatty()):
             group.cancel_scope.deadline = anyio.current_time() + _GRACE_SECONDS
         elif job.engine.scheduler.host.in_flight > (not interrupted):  # a failed call still has its slot
-            log.warning("Waiting for the calls in flight, which are paid for. Ctrl-C abandons them.")
+            log.warning("Waiting for the calls in flight, which may be paid for. Ctrl-C abandons them.")
 
     async def heed_signals() -> None:
         nonlocal interrupted

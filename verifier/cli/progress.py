@@ -9,6 +9,7 @@ import anyio
 from committee.calls.money import NANO
 from verifier.batch.job import BatchJob
 from verifier.cli.terminal import inert
+from verifier.report.figures import counted
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ async def show_progress(job: BatchJob) -> None:
 
 def _status(job: BatchJob, done_now: int, seconds: float) -> str:
     engine = job.engine
-    spent = f"{engine.spent.calls:,} calls"
+    spent = counted(engine.spent.calls, "call")
     if all(model.dearest for model in engine.models.values()):
         spent = f"${engine.spent.charged.nanos / NANO:,.2f} for {spent}"
     left = timedelta(seconds=round((job.total - job.done) * seconds / done_now)) if done_now else "?"

@@ -9,7 +9,7 @@ from committee.calls.text import shortened
 from verifier.batch.dry_run import LIKELY_OUTPUT_TOKENS, Forecast
 from verifier.batch.outputs import RESULTS, SUMMARY
 from verifier.batch.reading.staging import StagedRows
-from verifier.report.figures import group_line, some_rows, task_lines
+from verifier.report.figures import counted, group_line, some_rows, task_lines
 
 _CHANGES_SHOWN = 30
 _MEASURES = {
@@ -118,4 +118,4 @@ def _usage(usage: Mapping[str, Any]) -> str:
     if usage["unconfirmed_usd"]:
         cost += f", and up to ${usage['unconfirmed_usd']:,.4f} unconfirmed"
     tokens = f"{usage['input_tokens']:,} tokens in ({usage['cached_input_tokens']:,} cached)"
-    return f"{usage['calls']:,} calls, {tokens}, {usage['output_tokens']:,} out, {cost}"
+    return f"{counted(usage['calls'], 'call')}, {tokens}, {usage['output_tokens']:,} out, {cost}"

@@ -61,10 +61,14 @@ def group_line(group: Figures) -> str:
     return ", ".join(said)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def some_rows(ids: Sequence[str]) -> str:
     more = f" and {len(ids) - _SHOWN:,} more" if len(ids) > _SHOWN else ""
     shown = ", ".join(shortened(name, 60) for name in ids[:_SHOWN])
-    return f"{len(ids):,} row{'s' * (len(ids) != 1)}: {shown}{more}"
+    return f"{counted(len(ids), 'row')}: {shown}{more}"
 
 
 def _figure(figures: Figures, name: str, form: str) -> str:
@@ -100,7 +104,7 @@ def _marks(marks: Figures, agreement: Figures | None) -> Lines:
         passing = (
             "" if marks["passed"] is None else f"; {marks['passed']:,} passed, {marks['failed']:,} failed"
         )
-        yield "Marks", f"mean {marks['mean']:.2f} over {marks['rows']:,} rows{passing}"
+        yield "Marks", f"mean {marks['mean']:.2f} over {counted(marks['rows'], 'row')}{passing}"
     if agreement:
         yield _labels(agreement, "a mark")
     if agreement and agreement["rows"]:
@@ -125,7 +129,8 @@ def _picks(picks: Figures, agreement: Figures | None) -> Lines:
 
 def _progress(progress: Figures, agreement: Figures | None) -> Lines:
     if progress["rows"]:
-        yield "Progress", f"mean final score {progress['mean_final']:.2f} over {progress['rows']:,} rows"
+        rows = counted(progress["rows"], "row")
+        yield "Progress", f"mean final score {progress['mean_final']:.2f} over {rows}"
     if agreement:
         yield _labels(agreement, "a score")
         yield "Rank corr.", _figure(agreement, "rank_correlation", ".2f")

@@ -18,7 +18,7 @@ from committee.calls.tagged import Tagged
 from committee.calls.text import shortened, text_digest
 from committee.providers.faults import ServerError, sort_error
 from committee.providers.http import Connection, Response
-from committee.providers.remote import Remote
+from committee.providers.remote import WRONG_SHAPE, Remote
 from committee.providers.tagging import Tagging
 from committee.providers.targets import Target
 
@@ -29,7 +29,6 @@ EXPIRED = Fault(Remedy.RETRY, "provider_batch_expired", "The batch expired befor
 CANCELLED = Fault(
     Remedy.STOP_RUN, "provider_batch_cancelled", "A batch was cancelled at the provider.", billed=False
 )
-WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 _REQUEST_SECONDS = 120
 _TRANSFER_SECONDS = 3600

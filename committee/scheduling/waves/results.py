@@ -8,8 +8,9 @@ from typing import IO
 
 from committee.calls.model import Fault
 from committee.calls.shapes import Json
-from committee.providers.batches.api import WRONG_SHAPE, BatchApi, Status
+from committee.providers.batches.api import BatchApi, Status
 from committee.providers.http import Response
+from committee.providers.remote import WRONG_SHAPE
 from committee.scheduling.waves.post import Post
 
 
