@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from functools import cache
+import re
+import unicodedata
+from functools import cache, lru_cache
 from importlib.resources import files
 from string import Template
 
@@ -31,6 +33,13 @@ def shortened(text: str, limit: int = 300) -> str:
     """One line of at most `limit` characters, for quoting foreign text in a message."""
     line = " ".join(encodable(text[: 4 * limit]).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+@lru_cache(maxsize=256)
+def plain_name(name: str) -> str:
+    """What the spellings of a column or key share: `Max Cost`, `max-cost` and `maxCost` are one name."""
+    folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    return re.sub(r"(?<=.)[\s_-]+|[\u200b\ufeff]", "", folded)
 
 
 @cache

@@ -118,6 +118,9 @@ class Panel(Record):
         return self
 
 
+KEYS = frozenset[str]().union(*(shape.model_fields for shape in (Panel, Seat, FittedOn, Round, Confidence)))
+
+
 def panel_of(written: object, where: object) -> Panel:
     """A judge's id is its model's name, unless it has one."""
     if isinstance(written, dict):

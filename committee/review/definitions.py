@@ -145,3 +145,7 @@ class Wrapper(Shape):
     seed: Annotated[str, text(256)] = "organizer-default-v1"
     primary: Any = Field(default={"profile": "builtin:single-v1"})
     escalation: Any = Field(default={"profile": "builtin:math-decomposed-v1"})
+
+
+_SHAPES = (Provider, MemberDefinition, PersonaDefinition, Catalog, Selection, Explicit, Pointer, Wrapper)
+KEYS = frozenset({"judging"}.union(*(shape.model_fields for shape in _SHAPES)))

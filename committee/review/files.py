@@ -1,14 +1,27 @@
 """Reading the small files that define a committee."""
 
-import codecs
+import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from committee.calls.encoding import encoding_of, undecodable
 from committee.calls.errors import InputError
+from committee.calls.shapes import located
+from committee.calls.typed_json import (
+    DEEPEST,
+    children,
+    holds_over,
+    plain_json,
+    problem_of,
+    respelled,
+    unique_keys,
+)
+from committee.review.definitions import KEYS
 
 MOST_BYTES = 65_536
+_MOST_VALUES = 500_000
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
@@ -25,23 +38,32 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
 
 def as_text(data: bytes, path: object) -> str:
     """The same text whichever editor saved it: no byte-order mark, and plain line ends."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = encoding_of(file := io.BytesIO(data), path)
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            "file_unreadable", f"{path}, line {line}: this is not UTF-8. Save it as UTF-8."
-        ) from None
+        return io.TextIOWrapper(file, encoding).read()
+    except UnicodeError:
+        raise undecodable(path, encoding) from None
 
 
 def read_json(path: Path, most_bytes: int = MOST_BYTES) -> Any:
+    return as_json(read_text(path, most_bytes), path)
+
+
+def as_json(text: str, path: object) -> Any:
+    if holds_over(text, _MOST_VALUES):
+        raise InputError("file_too_large", f"{path} holds over {_MOST_VALUES:,} values. Shorten it.")
     try:
-        return json.loads(read_text(path, most_bytes))
-    except json.JSONDecodeError as error:
-        raise InputError("invalid_json", f"{path}, line {error.lineno}: {error.msg}. Fix the JSON.") from None
-    except (ValueError, RecursionError):
-        raise InputError("invalid_json", f"{path} nests too deeply or holds too long a number.") from None
+        value = json.loads(plain_json(f"{text}\n"), object_pairs_hook=unique_keys)
+    except (ValueError, RecursionError) as error:
+        line = isinstance(error, json.JSONDecodeError) and min(error.lineno, text.count("\n") + 1)
+        where = f"{path}, line {line}" if line else path
+        raise InputError("invalid_json", f"{where}: {problem_of(error)}. Fix the JSON.") from None
+    level = [value]
+    for _ in range(DEEPEST):
+        level = [child for part in level for child in children(part)]
+    if level:
+        raise InputError("invalid_json", f"{path} nests over {DEEPEST} levels. Flatten it.")
+    return value
 
 
 class Files(Protocol):
@@ -66,7 +88,8 @@ class Folder:
         return read_text(self.root / path)
 
     def json(self, path: str) -> Any:
-        return read_json(self.root / path)
+        with located(self.shown(path)):
+            return respelled(read_json(self.root / path), KEYS, maps=["overrides"])
 
     def shown(self, path: str) -> object:
         return self.root / path

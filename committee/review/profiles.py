@@ -21,7 +21,7 @@ from committee.review.definitions import (
     Selection,
     Wrapper,
 )
-from committee.review.files import Files, Folder, read_json
+from committee.review.files import Files, Folder
 from committee.review.team import Committee, Escalation, Judging, Member
 
 _DEFAULT_REGIONS = 8
@@ -43,11 +43,12 @@ def load_profile(profile: str | Path, defaults: Mapping[str, Any]) -> Judging:
     if isinstance(profile, str) and _is_ref(profile):
         with located("--profile"):
             return Resolver(Folder(Path()), defaults, {}).resolve({"profile": full_ref(profile)})
-    written = read_json(Path(profile))
+    folder = Folder(Path(profile).parent)
+    written = folder.json(Path(profile).name)
     if isinstance(written, dict) and list(written) == ["judging"]:
         written = written["judging"]
     with located(profile):
-        return Resolver(Folder(Path(profile).parent), defaults, {}).resolve(written)
+        return Resolver(folder, defaults, {}).resolve(written)
 
 
 @dataclass(frozen=True, slots=True)

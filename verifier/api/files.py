@@ -32,9 +32,8 @@ def read_artifact(place: Place) -> Any:
 
 def read_dossier(path: Place) -> Json:
     written = read_artifact(path)
-    dossier = (
-        written.get("dossier", written) if isinstance(written, dict) else None
-    )  # `simulate` wraps its own
+    # `simulate` wraps its own.
+    dossier = written.get("dossier", written) if isinstance(written, dict) else None
     if not isinstance(dossier, dict) or dossier.get("stage") != "dossier":
         raise InputError("artifact_stage", f"{path} is no dossier. Name one, or the --out of a batch.")
     return dossier

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from committee.calls.errors import InputError
+from committee.calls.shapes import located
 from committee.calls.text import one_word
-from committee.panel.panel import MOST_REPEATS, Kind, Panel, Seat, panel_of
+from committee.calls.typed_json import respelled
+from committee.panel.panel import KEYS, MOST_REPEATS, Kind, Panel, Seat, panel_of
 from committee.providers.targets import provider_and_model
 from committee.review.files import read_json
 from verifier.review.voting import VotingReview
@@ -26,7 +28,9 @@ _MOST_BYTES = 4 * 2**20
 def read_panel(given: str | Path | Mapping[str, Any]) -> Panel:
     if isinstance(given, Mapping):
         return panel_of(dict(given), "panel")
-    return panel_of(read_json(Path(given), _MOST_BYTES), given)
+    with located(given):
+        written = read_json(Path(given), _MOST_BYTES)
+        return panel_of(respelled(written, KEYS, maps=["weights"], kept=["prompt", "measured"]), given)
 
 
 def kinds_for(task: str) -> Mapping[Kind, Any]:

@@ -7,11 +7,12 @@ from typing import Any
 
 from committee.calls.call import Record
 from committee.calls.shapes import Broken, closed, within
-from committee.calls.text import encodable, shortened
+from committee.calls.text import encodable, plain_name, shortened
 from verifier.tasks import values
 
 MOST_CRITERIA = 32
 _LONGEST_ID = 40
+_NOTE = plain_name("ground_truth_note")
 
 Criteria = str | PathLike[str] | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
@@ -58,8 +59,8 @@ class Rubric(Record):
 
 def rubric_of(given: object, note: object = None) -> Rubric:
     """From a mapping of names, or a list of texts or objects. Raises `Broken`."""
-    if isinstance(given, Mapping) and _is_wrapper(given):
-        given, note = given["criteria"], given.get("ground_truth_note")
+    if isinstance(given, Mapping) and (wrapper := _as_wrapper(given)):
+        given, note = wrapper["criteria"], wrapper.get(_NOTE)
     if isinstance(given, Mapping):
         given = [
             {"name": name, **(body if isinstance(body, Mapping) else {"description": body})}
@@ -83,9 +84,10 @@ def slug(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:_LONGEST_ID].strip("_") or "criterion"
 
 
-def _is_wrapper(given: Mapping[Any, Any]) -> bool:
-    inner = given.get("criteria")
-    return isinstance(inner, list | Mapping) and given.keys() <= {"criteria", "ground_truth_note"}
+def _as_wrapper(given: Mapping[Any, Any]) -> Mapping[str, Any] | None:
+    plain = {plain_name(str(key)): value for key, value in given.items()}
+    is_wrapper = isinstance(plain.get("criteria"), list | Mapping) and plain.keys() <= {"criteria", _NOTE}
+    return plain if is_wrapper else None
 
 
 def _criterion(entry: object, number: int) -> Criterion:

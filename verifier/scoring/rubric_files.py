@@ -11,14 +11,18 @@ from pathlib import Path
 from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, Json, located, within
 from committee.calls.text import packaged_text, shortened
-from committee.review.files import read_json, read_text
+from committee.review.files import as_json, read_text
 from verifier.scoring.rubric import Rubric, rubric_of
 from verifier.tasks import values
 
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
-_HEADING = re.compile(r" {0,3}(#{1,3})(?:[ \t]+(.*))?")
+_STARTS_AS_JSON = re.compile(r'(?:\s|(?://|```).*\n)*+(?:\[\s*)?[{\[]\s*"')
+_FENCED_WHOLE = re.compile(r"\s*(`{3,})(?:markdown|md)?\n(.*)\n\1\s*", re.DOTALL)
+# `###Tone` is taken for a heading too, or that criterion would vanish into the one before it.
+_HEADING = re.compile(r" {0,3}(#{1,3})(?:(?:\s+|(?<=##)(?=\w))(.*))?")
+_UNDERLINED = re.compile(r"^((?:ground.truth|criteri)\w*(?: note)?:?) *\n(?:-{3,}|={3,}) *$", re.I | re.M)
 _OWN_ID = re.compile(r"\{#([^{}]*)\}$")
-_SETTING = re.compile(r"[-*+_ ]*(weight|levels)[*_ ]*:[*_ ]*(.*)", re.IGNORECASE)
+_SETTING = re.compile(r"[-*+_\s]*(weight|levels)[*_\s]*[:\uff1a][*_\s]*(.*)", re.IGNORECASE)
 _LISTED = re.compile(r"[-+] |\*|-?\d")
 # `- 3: Fair`, `**3** - Fair`, `1-2: Poor` or `5 (best): Good`.
 _LEVEL = re.compile(
@@ -43,11 +47,9 @@ def load_rubric(given: object, folder: Path | None = Path()) -> Rubric:
     if isinstance(source, str):
         return _builtin(source)
     with located(source):
-        return (
-            rubric_of(read_json(source))
-            if source.suffix.lower() == ".json"
-            else from_markdown(read_text(source))
-        )
+        text = read_text(source)
+        is_json = source.suffix.lower() == ".json" or _STARTS_AS_JSON.match(text)
+        return rubric_of(as_json(text, source)) if is_json else from_markdown(text)
 
 
 def source_text(given: str) -> str:
@@ -103,9 +105,10 @@ def from_markdown(text: str) -> Rubric:
     entries: list[tuple[str, list[str]]] = []
     body: list[str] = []
     in_criteria = False
-    for depth, line in _lines(_COMMENT.sub("", text)):
+    text = fenced[2] if (fenced := _FENCED_WHOLE.fullmatch(text)) else text
+    for depth, line in _lines(_UNDERLINED.sub(r"## \1", _COMMENT.sub("", text))):
         if depth == 2:
-            is_note, body = "ground truth" in re.sub("[-_]", " ", line.lower()), []
+            is_note, body = "ground truth" in re.sub(r"[-_\s]+", " ", line.lower()), []
             in_criteria = not is_note and "criteri" in line.lower()
             if is_note:
                 notes.append(body)
@@ -124,9 +127,9 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line with its depth as a heading, or 0. A `#` in a code block begins a comment, not a heading."""
     in_code = False
     for line in text.splitlines():
-        in_code ^= line.lstrip().startswith("```")
+        in_code ^= line.lstrip().startswith(("```", "~~~"))
         heading = None if in_code else _HEADING.fullmatch(line.rstrip())
-        yield (len(heading[1]), heading[2] or "") if heading else (0, line)
+        yield (len(heading[1]), re.sub(r"\s#+$", "", heading[2] or "").rstrip()) if heading else (0, line)
 
 
 def _entry(heading: str, lines: list[str]) -> Json:

@@ -1,13 +1,13 @@
 """Input as people save it, and input that is wrong."""
 
 import csv
+import gzip
 import io
 import json
 
 import pytest
 
 from tests.support.command import SINGLE, proofs
-from verifier.batch.reading.text import ROW_CHARACTERS
 
 ROWS = [
     {
@@ -127,7 +127,18 @@ GOOD = '{"id": 1, "problem": "P", "proof": "Q"}\n'
         ("a.csv", "problem,proof\n∀∃∈,∀\n".encode() + b"P,\xff", "line 3: this is not valid UTF-8"),
         ("a.csv", "problem,proof\n", "holds no rows"),
         ("a.jsonl", "", "holds no rows"),
-        ("a.csv", b"PK\x03\x04", "is not a text file"),
+        ("a.csv", b"%PDF-1.7", "is not a text file"),
+        ("a.csv", b"PK\x03\x04", "is not a workbook"),
+        ("a.jsonl.gz", gzip.compress(GOOD.encode(), mtime=0)[:-9], "is damaged or cut short"),
+        ("a.jsonl", GOOD.encode("utf-16")[:-1], "is not valid utf-16"),
+        (
+            "a.jsonl",
+            GOOD + "{'problem': 'P'}",
+            "line 2: Expecting property name enclosed in double quotes (wr",
+        ),
+        ("a.jsonl", GOOD + "/* " + GOOD, "line 2: this comment is never closed"),
+        ("a.jsonl", (GOOD + "\n17").replace("\n", "\r"), "line 3: a row must be"),
+        ("a.json", '{"data": [' + GOOD + ', {"problem": "P"}]}', "a.json, entry 2: there is no field"),
     ],
     ids=lambda value: repr(value)[-30:],
 )
@@ -141,13 +152,6 @@ def test_bad_input_is_named_by_line_and_field_before_anything_is_paid_for(cli, s
 @pytest.mark.parametrize("name", ["absent.jsonl", "."])
 def test_an_unreadable_file_is_named(cli, name):
     assert f"Cannot read {name}" in cli.batch(name).err
-
-
-@pytest.mark.parametrize(("name", "start"), [("a.jsonl", '\n{"proof": "'), ("a.csv", 'problem,proof\nP,"')])
-def test_a_row_past_the_limit_is_refused(cli, name, start):
-    ran = cli.batch(cli.write(name, start + "x" * (ROW_CHARACTERS + 1)))
-
-    assert f"row_too_large: {name}, line 2" in ran.err
 
 
 def test_join_and_field_bring_columns_together_and_withhold_the_rest(cli, server):

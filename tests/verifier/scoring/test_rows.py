@@ -89,12 +89,13 @@ def test_a_mistake_in_a_group_is_placed(cli, lines, said):
     assert (ran.code, said in ran.err) == (2, True), ran.err
 
 
-def test_a_list_in_a_cell_is_json_or_is_refused(cli, server):
+def test_a_list_in_a_cell_is_read_rightly_or_refused(cli, server):
     def with_cell(cell):
         quoted = cell.replace('"', '""')
         return cli.batch(cli.write("rows.csv", f'problem,candidates\nP,"{quoted}"\n'), *SELECT)
 
     assert with_cell(json.dumps(["a, b", "c"])).code == 0
     assert {slots(asked) for asked in server.requests} == {("a, b", "c"), ("c", "a, b")}
-    for cell in ("['a, b', 'c']", "a, b|c", '["a, b" "c"]'):
+    assert "Reusing 8 stored answers; 0 voided" in with_cell(repr(["a, b", "c"])).err
+    for cell in ("['a, b' 'c']", "a, b|c", '["a, b" "c"]'):
         assert "rows.csv, line 2, field 'candidates': Give a list" in with_cell(cell).err

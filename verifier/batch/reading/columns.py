@@ -1,8 +1,9 @@
 """From a record's columns to a task's row: what judges see, and what is withheld."""
 
+import difflib
 import hashlib
+import logging
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,11 +11,18 @@ from typing import Any
 
 from committee.calls.errors import InputError
 from committee.calls.shapes import Broken
-from committee.calls.text import canonical_json, encodable, shortened
+from committee.calls.text import digest, encodable, plain_name, shortened
+from committee.calls.typed_json import DEEPEST
+from verifier.batch.reading.limits import MOST_COLUMNS, too_many_columns
 from verifier.batch.rows import Row
 from verifier.tasks.task import Fields, RowReader
+from verifier.tasks.values import Cell, Unusable
 
-_DEEPEST = 64
+log = logging.getLogger(__name__)
+
+# How R, pandas and databases write a gap. Where text is wanted, these are text.
+_GAPS = ("na", "n/a", "nan", "<na>", "null", "none", "\\n")
+_LAYOUTS_KEPT = 256
 
 
 class FieldError(InputError):
@@ -23,11 +31,6 @@ class FieldError(InputError):
     def __init__(self, code: str, message: str, field: str = "") -> None:
         super().__init__(code, message)
         self.field = field
-
-
-def plain_name(name: str) -> str:
-    """Columns match whatever their letter case, and with a space or hyphen for an underscore."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def find_column(name: str, columns: Iterable[str], where: str) -> str | None:
@@ -48,6 +51,17 @@ def is_missing(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
+def is_gap(value: object) -> bool:
+    """For a number or a label."""
+    return is_missing(value) or (isinstance(value, str) and value.strip().lower() in _GAPS)
+
+
+def usable(value: object, where: str, column: str) -> Any:
+    if isinstance(value, Unusable):
+        raise FieldError("invalid_field", f"{where}, field {column!r}: {value.advice}.", column)
+    return value
+
+
 def as_text(value: object, where: str, column: str) -> str | None:
     if is_missing(value):
         return None
@@ -56,7 +70,7 @@ def as_text(value: object, where: str, column: str) -> str | None:
         raise FieldError(
             "invalid_field", f"{where}, field {column!r}: this is {kind}. Give it as text.", column
         )
-    text = str(value)
+    text = str(usable(value, where, column))
     if encodable(text) != text:
         message = f"{where}, field {column!r}: this holds half of a surrogate pair. Remove that character."
         raise FieldError("invalid_field", message, column)
@@ -71,19 +85,23 @@ class RowMaker:
         declared = task.row_model.model_fields
         self._judged = {name: field.is_required() for name, field in declared.items()}
         self._texts = {name for name, field in declared.items() if field.annotation in (str, str | None)}
-        names = [*self._judged, "id", "label"]
-        self._renamed = {plain_name(name): column for name, column in renamed.items()}
-        if unknown := [name for name in self._renamed if name not in names]:
-            message = f"--field {unknown[0]}: the {task.name} task has only {', '.join(names)}."
+        self._numbers = {name for name, it in declared.items() if it.annotation in (int | None, float | None)}
+        names = {plain_name(name): name for name in (*self._judged, "id", "label")}
+        if unknown := [name for name in renamed if plain_name(name) not in names]:
+            message = f"--field {unknown[0]}: the {task.name} task has only {', '.join(names.values())}."
             raise InputError("unknown_field", message)
+        self._renamed = {names[plain_name(name)]: column for name, column in renamed.items()}
         taken = {plain_name(column) for column in self._renamed.values()}
-        self.wanted = {name: name for name in names if name not in taken} | self._renamed
-        label = plain_name(self._renamed.get("label", "label"))
-        if label and any(plain_name(self._renamed.get(name, name)) == label for name in self._judged):
+        self.wanted = {name: name for plain, name in names.items() if plain not in taken} | self._renamed
+        self.needed = [self.wanted.get(name) for name, required in self._judged.items() if required]
+        label = self._renamed.get("label", "label")
+        if label and plain_name(label) in (plain_name(self._renamed.get(it, it)) for it in self._judged):
             raise InputError(
                 "label_leak", f"--field would show the label {label!r} to judges. Use another column."
             )
         self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
+        self._seen: dict[str, None] = {}  # every column so far, in order
+        self._found: dict[tuple[str, str], None] = {}  # and each field with a column that it came from
         self._first_seen: dict[bytes, int] = {}
         self._copies = Counter[str]()
         self._count = 0
@@ -109,8 +127,11 @@ class RowMaker:
         layout, fields = self._layout(record, where), {}
         for name, required in self._judged.items():
             column = layout.get(name)
-            if column and not is_missing(value := record[column]):
-                fields[name] = as_text(value, where, column) if name in self._texts else value
+            if column and not (is_gap if name in self._numbers else is_missing)(value := record[column]):
+                if name in self._texts:
+                    value = as_text(value, where, column)
+                # Bytes are of use as an image, and that reader refuses what is not one.
+                fields[name] = value if name == "images" else usable(value, where, column)
             elif required and column:
                 raise FieldError(
                     "missing_value", f"{where}, field {column!r}: this is empty. Fill it in.", column
@@ -134,33 +155,36 @@ class RowMaker:
 
     def columns(self) -> tuple[dict[str, str], list[str]]:
         """The columns seen so far: those sent to judges, by field, and those withheld."""
-        sent = {
-            name: layout[name] for layout in self._layouts.values() for name in layout if name in self._judged
-        }
-        shown = {layout[name] for layout in self._layouts.values() for name in layout if name in self._judged}
-        return sent, [
-            name for name in dict.fromkeys(c for keys in self._layouts for c in keys) if name not in shown
-        ]
+        sent = [(name, column) for name, column in self._found if name in self._judged]
+        shown = {column for _, column in sent}
+        return dict(sent), [column for column in self._seen if column not in shown]
 
-    def check_renamed_were_found(self, path: object) -> None:
-        for name, column in self._renamed.items():
-            if column and not any(name in layout for layout in self._layouts.values()):
-                columns = shortened(", ".join(next(iter(self._layouts))))
-                message = (
-                    f"{path}: no row has the field {column!r} of --field {name}={column}. It has {columns}."
-                )
-                raise InputError("missing_column", message)
+    def check_columns(self, path: object) -> None:
+        """Once all rows are in. A misspelled column would otherwise be withheld without a word."""
+        unused = {plain_name(it): it for it in self._seen.keys() - {column for _, column in self._found}}
+        for name in self.wanted.keys() - {name for name, _ in self._found}:
+            if column := self._renamed.get(name):
+                message = f"{path}: no row has the field {column!r} of --field {name}={column}."
+                raise InputError("missing_column", f"{message} It has {shortened(', '.join(self._seen))}.")
+            if column is None and (near := difflib.get_close_matches(plain_name(name), unused, 1, 0.85)):
+                message = "%s: the column %r is not read as %s. If it should be, give --field %s=COLUMN."
+                log.warning(message, path, unused[near[0]], name, name)
 
     def _layout(self, record: Mapping[str, Any], where: str) -> dict[str, str]:
         if (keys := tuple(record)) not in self._layouts:
+            self._seen |= dict.fromkeys(keys)
+            if len(self._seen) > MOST_COLUMNS:
+                raise too_many_columns(where)
             found = {name: find_column(column, keys, where) for name, column in self.wanted.items() if column}
+            if len(self._layouts) == _LAYOUTS_KEPT:
+                self._layouts.clear()
             self._layouts[keys] = {name: column for name, column in found.items() if column}
+            self._found |= dict.fromkeys(self._layouts[keys].items())
         return self._layouts[keys]
 
     def _content_id(self, fields: Fields) -> str:
         plain = {name: it.replace("\r\n", "\n") if isinstance(it, str) else it for name, it in fields.items()}
-        content = canonical_json(plain)
-        name = hashlib.sha256(content.encode()).hexdigest()[:16]
+        name = digest(plain)[:16]
         self._copies[name] += 1
         return f"{name}-{self._copies[name]}"
 
@@ -179,7 +203,7 @@ class RowMaker:
         self._first_seen[fingerprint] = number
 
     def _label(self, record: Mapping[str, Any], fields: Fields, where: str, column: str) -> Any:
-        if is_missing(value := record[column]):
+        if is_gap(value := usable(record[column], where, column)):
             return self._task.null_label
         try:
             return self._task.read_label(value, fields)
@@ -190,10 +214,12 @@ class RowMaker:
 
 def _strict(value: Any, where: str, column: str, depth: int = 0) -> Any:
     """A value that strict JSON can hold: NaN and the infinities become null."""
-    if depth > _DEEPEST:
+    if isinstance(value, Cell | Unusable):
+        return str(value)
+    if depth > DEEPEST:
         raise FieldError(
             "invalid_field",
-            f"{where}, field {column!r}: this nests over {_DEEPEST} levels. Flatten it.",
+            f"{where}, field {column!r}: this nests over {DEEPEST} levels. Flatten it.",
             column,
         )
     if isinstance(value, float):

@@ -2,107 +2,113 @@
 
 import csv
 import itertools
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from committee.calls.errors import InputError
-from verifier.batch.reading.columns import plain_name
-from verifier.batch.reading.text import ROW_CHARACTERS, row_too_large
-from verifier.tasks.values import Cell
+from verifier.batch.reading.limits import HEADER_WITHIN, ROW_CHARACTERS, row_too_large
+from verifier.batch.reading.tables import Entry, Expected, Header
+from verifier.tasks.values import MOST_VALUES
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
+_OWN_DELIMITER = re.compile(r'"?sep=([^\w"\r\n])"?\s*', re.IGNORECASE)
+# What Markdown and database clients draw under a header.
+_RULE = re.compile(r"\s*(?:[:+-]{3,}\s*)?")
 
 
-def csv_records(file: TextIO, path: Path, expected: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each record with the line that it starts on. The header is the line that names most of `expected`."""
+def csv_records(file: TextIO, path: Path, expected: Expected) -> Iterator[Entry]:
+    """Each record with the line that it starts on."""
     csv.field_size_limit(max(csv.field_size_limit(), ROW_CHARACTERS))
-    lines = _lines(file, path)
-    head = list(itertools.islice(lines, _HEADER_WITHIN))
+    head = [line[:8192] for line in itertools.islice(_Lines(file, path), HEADER_WITHIN)]
     if not any(line.strip() for line in head):
         return
-    skipped, delimiter = _find_header(head, {plain_name(name) for name in expected})
+    skipped, delimiter = _find_header(head, expected)
     # Where the header has a space after each separator, that space is layout in the rows too.
-    spaced = 0 < head[skipped].count(delimiter) == head[skipped].count(f"{delimiter} ")
-    last_line = ""
-
-    def rest() -> Iterator[str]:
-        nonlocal last_line
-        for text in itertools.chain(head[skipped:], lines):
-            last_line = text
-            yield text
-
-    reader = csv.reader(rest(), delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    line = skipped + 1
+    between = head[skipped].strip().removesuffix(delimiter)
+    spaced = 0 < between.count(delimiter) == between.count(f"{delimiter} ")
+    file.seek(0)
+    lines = _Lines(file, path, delimiter, skipped)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     try:
-        names = _names(next(reader), path, line)
-        line = skipped + reader.line_num + 1
-        first: tuple[int, int] | None = None
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                first = first or (len(cells), line)
-                # Blank cells past the header are padding only if every row has as many.
-                if len(cells) != first[0] and (widest := max(first, (len(cells), line)))[0] > len(names):
-                    raise _too_wide(*widest, names, path)
-                if len(cells) < len(names) and not last_line.endswith(("\n", "\r")):
-                    message = f"{path}, line {line}: the file ends inside this row, so it may be cut short."
-                    raise InputError(
-                        "invalid_csv", f"{message} If the row is whole, end it with a line break."
-                    )
-                yield line, _record(names, cells, path, line)
-            line = skipped + reader.line_num + 1
+        header = Header(next(rows), lines.where)
+        lines.end_row()
+        yield from _under(header, rows, lines)
     except csv.Error as error:
-        if "field limit" in str(error):
-            raise row_too_large(path, line) from None
         advice = 'Close each quoted cell, and write a quote inside one as "".'
-        raise InputError("invalid_csv", f"{path}, line {line}: {error}. {advice}") from None
+        raise InputError("invalid_csv", f"{lines.where}: {error}. {advice}") from None
 
 
-def _lines(file: TextIO, path: Path) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(ROW_CHARACTERS + 1), ""), start=1):
-        if len(line) > ROW_CHARACTERS:
-            raise row_too_large(path, number)
-        yield line
+class _Lines:
+    """Feeds the CSV reader, which would itself gather a row of any size."""
+
+    def __init__(self, file: TextIO, path: Path, delimiter: str = "", skipped: int = 0) -> None:
+        self._file, self._path, self._delimiter = file, path, delimiter
+        self._count = skipped
+        for _ in range(skipped):
+            file.readline(ROW_CHARACTERS + 1)
+        self.is_cut = False
+        self.end_row()
+
+    @property
+    def where(self) -> str:
+        return f"{self._path}, line {self.start}"
+
+    def end_row(self) -> None:
+        self.start, self._size, self._cells = self._count + 1, 0, 0
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._file.readline(ROW_CHARACTERS + 1):
+            if self._delimiter:
+                self._cells += line.count(self._delimiter)
+            else:  # no row is being gathered yet
+                self.end_row()
+            self._count, self._size = self._count + 1, self._size + len(line)
+            if self._size > ROW_CHARACTERS or self._cells > MOST_VALUES:
+                raise row_too_large(self.where)
+            self.is_cut = line[-1] not in "\r\n"
+            yield line
 
 
-def _find_header(head: list[str], expected: set[str]) -> tuple[int, str]:
+def _find_header(head: list[str], expected: Expected) -> tuple[int, str]:
+    """The first line, and the separator, that name the most of what is expected."""
+
     def merit(candidate: tuple[int, str]) -> tuple[int, int, int]:
         index, delimiter = candidate
-        cells = [plain_name(cell.strip(' "\r\n')) for cell in head[index][:65536].split(delimiter)]
-        return len(expected.intersection(cells)), -index, len(cells)
+        cells = [cell.strip().strip('"') for cell in head[index].split(delimiter)]
+        return expected.merit(cells)[1], -index, len(cells)
 
-    return max(
-        ((index, mark) for index, line in enumerate(head) if line.strip() for mark in _DELIMITERS), key=merit
-    )
-
-
-def _names(header: list[str], path: Path, line: int) -> list[str]:
-    names = [cell.strip().strip('"') for cell in header]
-    seen = set()
-    for name in filter(None, names):
-        if name in seen:
-            raise InputError(
-                "duplicate_column", f"{path}, line {line}: two columns are named {name!r}. Rename one."
-            )
-        seen.add(name)
-    return names
+    own = _OWN_DELIMITER.fullmatch(head[0])
+    filled = [index for index, line in enumerate(head) if line.strip() and (index or not own)]
+    return max(itertools.product(filled or [0], own[1] if own else _DELIMITERS), key=merit)
 
 
-def _too_wide(width: int, line: int, names: list[str], path: Path) -> InputError:
-    return InputError(
-        "invalid_csv",
-        f"{path}, line {line}: there are {width} cells under {len(names)} columns. "
-        "Put quotes around a cell that holds the separator.",
-    )
+def _under(header: Header, rows: Iterator[list[str]], lines: _Lines) -> Iterator[Entry]:
+    columns = len(header.names)
+    first: tuple[int, str] | None = None
+    for cells in rows:
+        if not _is_layout(cells, header, is_first=first is None):
+            width = len(cells)
+            first = first or (width, lines.where)
+            # Blank cells past the header are padding only if every row has as many.
+            if width != first[0] and (widest := max(first, (width, lines.where)))[0] > columns:
+                raise _too_wide(*widest, columns)
+            if width > columns and any(map(str.strip, cells[columns:])):
+                raise _too_wide(width, lines.where, columns)
+            if width < columns and lines.is_cut:
+                message = f"{lines.where}: the file ends inside this row, so it may be cut short."
+                raise InputError("invalid_csv", f"{message} If the row is whole, end it with a line break.")
+            yield lines.start, header.record(cells)
+        lines.end_row()
 
 
-def _record(names: list[str], cells: list[str], path: Path, line: int) -> dict[str, Any]:
-    if any(cell.strip() for cell in cells[len(names) :]):
-        raise _too_wide(len(cells), line, names, path)
-    padded = enumerate(itertools.zip_longest(names, cells[: len(names)], fillvalue=""), start=1)
-    return {
-        name or f"column {number}": Cell(cell) if cell.startswith(("[", "{")) else cell
-        for number, (name, cell) in padded
-        if name or cell.strip()
-    }
+def _is_layout(cells: Sequence[str], header: Header, *, is_first: bool) -> bool:
+    if not any(map(str.strip, cells)) or cells in (["```"], ["\x1a"]):
+        return True
+    return header.is_repeated_in(cells) or (is_first and all(map(_RULE.fullmatch, cells)))
+
+
+def _too_wide(width: int, where: str, columns: int) -> InputError:
+    advice = "Put quotes around a cell that holds the separator."
+    return InputError("invalid_csv", f"{where}: there are {width} cells under {columns} columns. {advice}")

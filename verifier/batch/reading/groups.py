@@ -8,13 +8,12 @@ from operator import itemgetter
 from typing import Any
 
 from committee.calls.errors import InputError
-from committee.calls.text import shortened
-from verifier.batch.reading.columns import find_column, is_missing, plain_name
+from committee.calls.text import plain_name, shortened
+from verifier.batch.reading.columns import find_column, is_gap, is_missing, usable
+from verifier.batch.reading.tables import Entry
 from verifier.tasks.values import RUN_KEYS, decoded
 
 RUN_COLUMNS = ("candidate", "candidates", *RUN_KEYS, "answer")
-
-Line = tuple[int, dict[str, Any]]
 
 
 class Groups:
@@ -28,7 +27,8 @@ class Groups:
         self, db: sqlite3.Connection, by: str, renamed: Mapping[str, str], judged: Collection[str]
     ) -> None:
         self._db, self.by = db, by
-        self._renamed = {plain_name(name): column for name, column in renamed.items()}
+        spellings = {plain_name(name): name for name in (*judged, *RUN_COLUMNS, "id", "label")}
+        self._renamed = {spellings.get(plain_name(name), name): column for name, column in renamed.items()}
         self._run = next(filter(None, [self._renamed.pop(name, None) for name in RUN_COLUMNS]), None)
         self._id = self._renamed.pop("id", "id")
         self._shared = {self._renamed.get(name, name) for name in judged if name != "candidates"} - {""}
@@ -48,25 +48,25 @@ class Groups:
                 f"{where}: there is no field {self._run or 'steps'!r} with the run, only "
                 f"{shortened(', '.join(record))}. Name the right one with --field candidate=COLUMN.",
             )
-        if record[column] != "" and is_missing(record[column]):
+        if usable(record[column], where, column) != "" and is_missing(record[column]):
             raise InputError(
                 "missing_value", f"{where}, field {column!r}: this is empty. Fill it in or drop the line."
             )
         self._run = self._run or column
         self._db.execute("INSERT INTO lines VALUES (?, ?, ?)", (key, line, pickle.dumps(record)))
 
-    def __iter__(self) -> Iterator[tuple[str, list[Line]]]:
+    def __iter__(self) -> Iterator[tuple[str, list[Entry]]]:
         """In the order of their first lines."""
         order = """SELECT key, rowid AS id, min(rowid) OVER (PARTITION BY key) AS first
                    FROM lines ORDER BY first, id"""
         for key, entries in itertools.groupby(self._db.execute(order), itemgetter(0)):
             yield key, [self._line(rowid) for _, rowid, _ in entries]
 
-    def _line(self, rowid: int) -> Line:
+    def _line(self, rowid: int) -> Entry:
         line, record = self._db.execute("SELECT line, record FROM lines WHERE rowid = ?", (rowid,)).fetchone()
         return line, pickle.loads(record)
 
-    def merged(self, key: str, lines: Sequence[Line], where: str) -> dict[str, Any]:
+    def merged(self, key: str, lines: Sequence[Entry], where: str) -> dict[str, Any]:
         records = [record for _, record in lines]
 
         def column(name: str) -> list[Any]:
@@ -77,7 +77,7 @@ class Groups:
         merged: dict[str, Any] = {self.by: key}
         merged[self._run] = [decoded(run) for run in runs] if plain_name(self._run) in RUN_KEYS else runs
         if label and any(find_column(label, record, where) for record in records):
-            merged[label] = [None if is_missing(value) else value for value in column(label)]
+            merged[label] = [None if is_gap(value) else value for value in column(label)]
         for name in sorted(self._shared):
             if any(find_column(name, record, where) for record in records):
                 merged.setdefault(name, _shared_value(column(name), name, where))

@@ -1,5 +1,6 @@
 """Records from JSON Lines or a JSON array, read piece by piece."""
 
+import itertools
 import json
 import logging
 import re
@@ -8,50 +9,65 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from committee.calls.errors import InputError
-from verifier.batch.reading.text import ROW_CHARACTERS, row_too_large
+from committee.calls.typed_json import holds_over, plain_json, problem_of, unique_keys
+from verifier.batch.reading.limits import ROW_CHARACTERS, row_too_large
+from verifier.batch.reading.tables import Entry, Expected, Records
+from verifier.tasks.values import MOST_VALUES, Written
 
 log = logging.getLogger(__name__)
 
 _CHUNK = 2**18
 _BARE_LATEX = re.compile(r"\\(?<!\\\\)[bf][a-z]{1,12}")
-_SPACE = re.compile(r"[\s\ufeff]*")
+_SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_DECODER = json.JSONDecoder(parse_float=Written, object_pairs_hook=unique_keys)
 
 
-class Written(float):
-    """A number that remembers its spelling, so that `2.50` reaches a judge as `2.50`."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text
+def json_records(file: TextIO, path: Path, expected: Expected) -> Records:
+    entries = _entries(_Scanner(file, path))
+    head = list(itertools.islice(entries, 2))
+    if len(head) == 1 and (inside := _rows_inside(head[0][1], expected)):
+        return Records(f"{path}, entry", enumerate(inside, start=1))
+    return Records(f"{path}, line", itertools.chain(head, entries))
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {next(key for key in value if keys.count(key) > 1)!r} is given twice")
-    return value
+def _entries(scanner: "_Scanner") -> Iterator[Entry]:
+    """Each object with the line that it starts on. The file's name does not decide its layout."""
+    in_array = scanner.skip("[")
+    while scanner.peek() not in ("", "]"):
+        yield scanner.line, scanner.record()
+        scanner.skip(",")
+    if scanner.skip("]") != in_array or scanner.peek():
+        raise scanner.error("the brackets around the rows do not match, so the file may be cut short")
 
 
-_DECODER = json.JSONDecoder(parse_float=Written, object_pairs_hook=_object)
+def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, Any]]:
+    """Of a file that is one object: `{"data": [row, ...]}`, or pandas' `{"column": {"0": cell, ...}}`."""
+    parts = list(whole.values())
+    if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        indexes = list(parts[0]) if parts and all(map(str.isdigit, parts[0])) else []
+        return [{name: cells[index] for name, cells in whole.items()} for index in indexes]
+    lists = [part for part in parts if isinstance(part, list) and all(isinstance(it, dict) for it in part)]
+    fitting = [rows for rows in lists if rows and expected.merit(rows[0]) > expected.merit(whole)]
+    return fitting[0] if len(fitting) == 1 and not expected.merit(whole)[0] else []
 
 
 class _Scanner:
     def __init__(self, file: TextIO, path: Path) -> None:
         self._file, self._path = file, path
         self._text, self._at = "", 0
-        self._warned = False
+        self._is_plain = self._warned = False
         self.line = 1
 
     def peek(self) -> str:
-        """The next character that is not white space, or "" at the end."""
+        """The next character that is neither white space nor part of a comment, or "" at the end."""
         while True:
             space = _SPACE.match(self._text, self._at)
             self._advance(space.end() if space else self._at)
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+            found = self._text[self._at : self._at + 1]
+            if found in ("/", "#", "`"):
+                self._skip_comment()
+            elif found or not self._read_more():
+                return found
 
     def skip(self, character: str) -> bool:
         if found := self.peek() == character:
@@ -65,24 +81,42 @@ class _Scanner:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
-                if cut_short and len(self._text) - self._at > ROW_CHARACTERS:
-                    raise row_too_large(self._path, self.line) from None
-                if not (cut_short and self._read_more()):
-                    problem = error.msg.removesuffix(" at").removesuffix(" starting")
-                    problem += " (write each backslash twice)" * problem.endswith("escape")
-                    raise self.error(f"{problem}, {error.pos - self._at:,} characters into the row") from None
+                if not self._may_be_mended(error):
+                    problem = f"{problem_of(error)}, {error.pos - self._at:,} characters into the row"
+                    raise self.error(problem) from None
             except (ValueError, RecursionError) as error:
-                raise self.error(str(error)) from None
+                raise self.error(problem_of(error)) from None
             else:
-                if end - self._at > ROW_CHARACTERS:
-                    raise row_too_large(self._path, self.line)
+                if end - self._at > MOST_VALUES:
+                    self._check_size(end)
                 self._warn_of_bare_latex(end)
                 self._advance(end)
                 return dict(value)
 
     def error(self, problem: str) -> InputError:
         return InputError("invalid_json", f"{self._path}, line {self.line}: {problem}. Fix the JSON.")
+
+    def _may_be_mended(self, error: json.JSONDecodeError) -> bool:
+        """By more of the file, or by blanking the comments and last commas."""
+        at_the_end = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
+        if at_the_end and self._read_more():
+            return True
+        if not self._is_plain:
+            self._text, self._at, self._is_plain = plain_json(self._text[self._at :]), 0, True
+            return True
+        return self._text.startswith(("//", "/*"), error.pos) and self._read_more()
+
+    def _skip_comment(self) -> None:
+        if len(self._text) - self._at < 3:
+            self._read_more()
+        if not self._text.startswith(("#", "//", "/*", "```"), self._at):
+            raise self.error("this is neither a row nor a comment")
+        closing = "*/" if self._text.startswith("/*", self._at) else "\n"
+        while (end := self._text.find(closing, self._at)) < 0 and self._read_more():
+            pass
+        if end < 0 and closing == "*/":
+            raise self.error("this comment is never closed")
+        self._advance(len(self._text) if end < 0 else end + len(closing))
 
     def _warn_of_bare_latex(self, end: int) -> None:
         if not self._warned and (found := _BARE_LATEX.search(self._text, self._at, end)):
@@ -94,19 +128,13 @@ class _Scanner:
         self.line += self._text.count("\n", self._at, to)
         self._at = to
 
+    def _check_size(self, end: int) -> None:
+        if end - self._at > ROW_CHARACTERS or holds_over(self._text[self._at : end], MOST_VALUES):
+            raise row_too_large(f"{self._path}, line {self.line}")
+
     def _read_more(self) -> bool:
-        more = self._file.read(max(_CHUNK, len(self._text) - self._at))
-        if more:
-            self._text, self._at = self._text[self._at :] + more, 0
+        """What is left of the text is the beginning of one row, which must not grow far past its limits."""
+        self._check_size(len(self._text))
+        if more := self._file.read(min(max(_CHUNK, len(self._text) - self._at), 8 * _CHUNK)):
+            self._text, self._at, self._is_plain = self._text[self._at :] + more, 0, False
         return bool(more)
-
-
-def json_records(file: TextIO, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each record with the line that it starts on. The file's name does not decide its layout."""
-    scanner = _Scanner(file, path)
-    in_array = scanner.skip("[")
-    while scanner.peek() not in ("", "]"):
-        yield scanner.line, scanner.record()
-        scanner.skip(",")
-    if scanner.skip("]") != in_array or scanner.peek():
-        raise scanner.error("the brackets around the rows do not match, so the file may be cut short")

@@ -2,20 +2,21 @@
 
 import itertools
 import pickle
+import re
 import sqlite3
-from collections.abc import Callable, Collection, Iterator, Mapping
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from committee.calls.errors import InputError
-from committee.calls.text import shortened, text_digest
-from verifier.batch.reading.columns import RowMaker, as_text, find_column, is_missing, plain_name
-from verifier.batch.reading.csv_records import csv_records
-from verifier.batch.reading.groups import RUN_COLUMNS, Groups, Line
-from verifier.batch.reading.json_records import json_records
-from verifier.batch.reading.text import open_text
+from committee.calls.text import plain_name, shortened, text_digest
+from verifier.batch.reading.columns import RowMaker, as_text, find_column, is_missing
+from verifier.batch.reading.groups import RUN_COLUMNS, Groups
+from verifier.batch.reading.records import open_records
+from verifier.batch.reading.tables import Entry, Expected, Records
 from verifier.batch.rows import Row
 from verifier.tasks.task import RowReader
 
@@ -85,10 +86,10 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
         )
     groups = Groups(db, options.group_by, options.fields, judged) if options.group_by else None
     maker = RowMaker(task, groups.renamed if groups else options.fields, path.parent)
-    expected = [*maker.wanted.values(), options.on or "id", *(RUN_COLUMNS if groups else ())]
+    keys = [key for key in (options.on, options.group_by) if key]
+    known = [*maker.wanted.values(), *(RUN_COLUMNS if groups else ())]
     if options.join and options.on:
-        _stage_join(db, options.join, options.on, expected)
-    source = f"{path}, {'entry' if options.records else 'line'}"
+        _stage_join(db, options.join, options.on, Expected.of([options.on], known))
 
     def keep(record: dict[str, Any], source: str, line: int) -> None:
         row = maker.make(record, source, line)
@@ -102,21 +103,21 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
         else:
             keep(record, source, line)
 
-    def take_group(key: str, lines: list[Line]) -> None:
+    def take_group(key: str, lines: list[Entry]) -> None:
         assert groups
-        *earlier, last = (line for line, _ in lines)
-        listed = f"lines {shortened(', '.join(map(str, earlier)), 80)} and" if earlier else "line"
+        unit, (*earlier, last) = source.split()[-1], (line for line, _ in lines)
+        listed = f"{unit}s {shortened(', '.join(map(str, earlier)), 80)} and" if earlier else unit
         group = f"{path}, group {shortened(key, 60)!r} on {listed}"
         keep(groups.merged(key, lines, f"{group} {last}"), group, last)
 
-    own = options.records and nullcontext(enumerate(options.records(path), start=1))
-    with own or _records(path, expected) as records:
-        if not _take_all(itertools.islice(records, None if groups else options.limit), take):
+    own = options.records and nullcontext(Records(f"{path}, entry", enumerate(options.records(path), 1)))
+    with own or open_records(path, Expected.of(keys or maker.needed, known)) as (source, entries):
+        if not _take_all(itertools.islice(entries, None if groups else options.limit), take):
             raise InputError("no_rows", f"{path} holds no rows. Check the file.")
     if groups:
         maker = RowMaker(task, groups.renamed, path.parent)  # now that the runs' column is known
         _take_all(itertools.islice(groups, options.limit), take_group)
-    maker.check_renamed_were_found(path)
+    maker.check_columns(path)
     if options.sample:
         # Drawn by the digest of the id, so it is the same on resume, in any order, and grows with N.
         kept = "SELECT rowid FROM rows ORDER BY draw LIMIT ?"
@@ -135,7 +136,9 @@ def _take_all(entries: Iterator[tuple[K, T]], take: Callable[[K, T], None]) -> i
                 take(*entry)
             except InputError as problem:
                 problems.append(problem)
-                is_everywhere = problem.code.endswith("_column") or problem.code in _OF_THE_OPTIONS
+                is_everywhere = (
+                    problem.code.endswith(("_column", "_columns")) or problem.code in _OF_THE_OPTIONS
+                )
                 if len(problems) == _PROBLEMS_SHOWN or is_everywhere:
                     break
     except InputError as unreadable:
@@ -143,18 +146,6 @@ def _take_all(entries: Iterator[tuple[K, T]], take: Callable[[K, T], None]) -> i
     if problems:
         raise InputError(problems[0].code, "\n".join(problem.message for problem in problems))
     return count
-
-
-@contextmanager
-def _records(path: Path, expected: Collection[str]) -> Iterator[Iterator[tuple[int, dict[str, Any]]]]:
-    with open_text(path) as file:
-        suffix = path.suffix.lower()
-        looks_like_json = file.read(4096).lstrip().startswith(("{", "["))
-        file.seek(0)
-        if suffix in (".json", ".jsonl", ".ndjson") or (looks_like_json and suffix not in (".csv", ".tsv")):
-            yield json_records(file, path)
-        else:
-            yield csv_records(file, path, [name for name in expected if name])
 
 
 def _key(record: Mapping[str, Any], name: str, where: str, flag: str = "--on") -> str:
@@ -168,16 +159,18 @@ def _key(record: Mapping[str, Any], name: str, where: str, flag: str = "--on") -
     return key.strip()
 
 
-def _stage_join(db: sqlite3.Connection, path: Path, on: str, expected: Collection[str]) -> None:
-    with _records(path, expected) as records:
-        for line, record in records:
-            where = f"{path}, line {line}"
-            key = _key(record, on, where)
+def _join_key(record: Mapping[str, Any], on: str, where: str) -> str:
+    """The two files may come from programs that spell an accent, or a whole number, differently."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", _key(record, on, where)))
+
+
+def _stage_join(db: sqlite3.Connection, path: Path, on: str, expected: Expected) -> None:
+    with open_records(path, expected) as (source, entries):
+        for line, record in entries:
+            key = _join_key(record, on, where := f"{source} {line}")
             if first := db.execute("SELECT line FROM joined WHERE key = ?", (key,)).fetchone():
-                message = (
-                    f"{where}, field {on!r}: {shortened(key)!r} is already on line {first[0]}. Keep one."
-                )
-                raise InputError("duplicate_join_key", message)
+                message = f"{where}, field {on!r}: {shortened(key)!r} is already on {source.split()[-1]}"
+                raise InputError("duplicate_join_key", f"{message} {first[0]}. Keep one.")
             db.execute("INSERT INTO joined VALUES (?, ?, ?)", (key, line, pickle.dumps(record)))
 
 
@@ -187,7 +180,7 @@ def _joined(
     """Where both files have a column, the row's own value stands unless it is empty."""
     if not options.on:
         return record
-    key = _key(record, options.on, where)
+    key = _join_key(record, options.on, where)
     if not (found := db.execute("SELECT record FROM joined WHERE key = ?", (key,)).fetchone()):
         message = f"{where}, field {options.on!r}: {options.join} has no row for {shortened(key)!r}. Add one."
         raise InputError("unmatched_join_key", message)

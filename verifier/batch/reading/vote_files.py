@@ -10,17 +10,17 @@ from typing import Any
 from committee.calls.errors import InputError
 from committee.calls.money import NANO, Price, Tokens
 from committee.calls.shapes import Broken, located, within
-from committee.calls.text import one_word, shortened
+from committee.calls.text import one_word, plain_name, shortened
 from committee.panel.ballots import Ballot
 from committee.panel.panel import MOST_JUDGES, MOST_REPEATS, FittedOn, Kind, Seat
 from committee.panel.recording import Item, Recording
-from verifier.batch.reading.columns import is_missing, plain_name
-from verifier.batch.reading.json_records import json_records
-from verifier.batch.reading.text import open_text
+from verifier.batch.reading.columns import is_gap, is_missing
+from verifier.batch.reading.records import open_records
+from verifier.batch.reading.tables import Expected
+from verifier.scoring.settings import MOST_CANDIDATES
 from verifier.tasks import values
 
 _KINDS: Mapping[str, Kind] = {"scores": "rating", "picks": "pick"}
-_MOST_CANDIDATES = 256
 _LARGEST_RATING = 10**6
 
 PriceOf = Callable[[str], Price | None]
@@ -28,9 +28,9 @@ PriceOf = Callable[[str], Price | None]
 
 def read_vote_file(path: Path, price_of: PriceOf) -> Recording:
     reader = _Reader()
-    with open_text(path) as file:
-        for line, record in json_records(file, path):
-            with located(f"{path}, line {line}"):
+    with open_records(path, Expected.of(["judges"], ["id", "label"])) as (source, entries):
+        for line, record in entries:
+            with located(f"{source} {line}"):
                 reader.add({plain_name(key): value for key, value in record.items()}, line)
     if not reader.kind:
         raise InputError("no_rows", f"{path} holds no items. Check the file.")
@@ -51,7 +51,8 @@ class _Reader:
         self._ballot = cache(lambda name, *rest: Ballot(one_word(name), *rest))  # shared by all items
 
     def add(self, record: Mapping[str, Any], line: int) -> None:
-        if not isinstance(judges := record.get("judges"), dict) or not 1 <= len(judges) <= MOST_JUDGES:
+        judges = values.decoded(record.get("judges"))
+        if not isinstance(judges, dict) or not 1 <= len(judges) <= MOST_JUDGES:
             advice = f'Map 1 to {MOST_JUDGES} names to votes, as in {{"model/prompt": {{"picks": [0, 1]}}}}.'
             raise Broken("invalid_votes", advice, "judges")
         votes: dict[Ballot, float | None] = {}
@@ -63,12 +64,12 @@ class _Reader:
             raise Broken(
                 "invalid_votes", "The judges rate different numbers of candidates. Add nulls.", "judges"
             )
-        if is_missing(label := record.get("label")):
+        if is_gap(label := record.get("label")):
             self.unlabelled += 1
             return
         with within("label"):
             right = values.whole(label, 0, (options := widths.pop()) - 1)
-        name = str(record.get("id", f"line {line}"))
+        name = f"line {line}" if is_missing(record.get("id")) else str(record["id"])
         self.items.append(Item(name, name, options, (right,), votes))
 
     def seat(self, name: str, price_of: PriceOf) -> Seat:
@@ -95,7 +96,7 @@ class _Reader:
         self.kind, before = _KINDS[key], len(votes)
         with within(key):
             rows = (
-                values.listed(given[key], "candidates", _MOST_CANDIDATES) if key == "scores" else [given[key]]
+                values.listed(given[key], "candidates", MOST_CANDIDATES) if key == "scores" else [given[key]]
             )
             if key == "scores" and len(rows) < 2:
                 raise Broken("invalid_votes", "Give a list of ratings for each of at least two candidates.")
@@ -108,25 +109,21 @@ class _Reader:
                         raise Broken(
                             "invalid_votes", f"Another judge is also {shortened(ballot.judge)!r}. Rename one."
                         )
-                    votes[ballot] = (
-                        None
-                        if is_missing(vote)
-                        else _rating(vote)
-                        if key == "scores"
-                        else values.whole(vote, 0, 1)
-                    )
+                    votes[ballot] = None if is_gap(vote) else _vote(vote, self.kind)
         self._count_tokens(name, given, len(votes) - before)
         return len(rows) if key == "scores" else 2
 
     def _count_tokens(self, name: str, given: Mapping[str, Any], votes: int) -> None:
-        if not is_missing(given.get("input_tokens")):
+        if not is_gap(given.get(plain_name("input_tokens"))):
             self._tokens[name, "votes"] += votes
             for key in ("input_tokens", "output_tokens"):
                 with within(key):
-                    self._tokens[name, key] += values.whole(given.get(key) or 0, 0, 10**10)
+                    self._tokens[name, key] += values.whole(given.get(plain_name(key)) or 0, 0, 10**10)
 
 
-def _rating(vote: object) -> float:
+def _vote(vote: object, kind: Kind) -> float:
+    if kind == "pick":
+        return values.whole(vote, 0, 1)
     rating = vote if type(vote) is int else values.number(vote)
     if abs(rating) > _LARGEST_RATING:
         raise Broken("invalid_votes", f"A rating may be at most {_LARGEST_RATING:,}. Scale them down.")

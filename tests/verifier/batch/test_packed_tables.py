@@ -1,0 +1,168 @@
+"""Workbooks and Parquet."""
+
+import base64
+import datetime
+import sys
+import zipfile
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow
+import pytest
+import xlsxwriter
+from pyarrow import parquet
+
+from committee.calls.errors import InputError
+from tests.support.command import SINGLE
+
+HEADER = ["id", "problem", "proof", "label"]
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
+
+
+def write_sheets(name, **sheets):
+    with xlsxwriter.Workbook(name) as book:
+        for title, rows in sheets.items():
+            sheet = book.add_worksheet(title)
+            for index, row in enumerate(rows):
+                sheet.write_row(index, 0, row)
+            if title == "Hidden":
+                sheet.hide()
+    return name
+
+
+def test_a_workbook_as_people_keep_one_is_judged(cli, server):
+    with xlsxwriter.Workbook("rows.XLSX") as book:
+        book.add_worksheet("Notes").write_row(0, 0, ["Problem", "is what was set"])
+        sheet, day = book.add_worksheet("Round 2"), book.add_format({"num_format": "dd/mm/yyyy"})
+        sheet.merge_range("B2:E2", "Proofs of round 2")
+        sheet.write_row("B4", ["ID", "Problem ", "Proof", "Label", "Day", "Share"])
+        sheet.merge_range("C5:C7", "Is café odd?")
+        sheet.write_row("B5", [7])
+        sheet.write_row("D5", [" a\r\nb ", True])
+        sheet.write_datetime("F5", datetime.date(2024, 2, 1), day)
+        sheet.write_formula("G5", "=1/0", None, "#DIV/0!")
+        sheet.write_string("B7", "007")
+        sheet.write_formula("D7", '="FL"&"AW"', None, "FLAW")
+        sheet.write_row("E7", [0, "", 0.1 + 0.2])
+
+    ran = cli.batch("rows.XLSX", *SINGLE)
+
+    assert [(row["id"], row["result"]["valid"], row["extra"]) for row in ran.rows] == [
+        ("7", True, {"Label": "true", "Day": "2024-02-01", "Share": "#DIV/0!"}),
+        ("007", False, {"Label": "0", "Day": "", "Share": "0.3"}),
+    ]
+    assert {asked.proof for asked in server.requests} == {" a\r\nb ", "FLAW"}
+    assert all("Is café odd?" in asked.user for asked in server.requests)
+
+
+def test_a_cell_without_a_true_value_is_neither_judged_nor_taken_for_a_gap(read):
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        sheet = book.add_worksheet("S")
+        sheet.write_row("AA1", HEADER)
+        for number in (2, 3, 4):
+            sheet.write_row(f"AA{number}", [number, "P", "Q"])
+        sheet.write_formula("AD2", "=NA()", None, "#N/A")
+        sheet.write_formula("AC3", "=AB3")
+        sheet.write_formula("AA4", "=Z1", None, "#REF!")
+
+    with pytest.raises(InputError) as refused:
+        read("rows.xlsx")
+
+    assert [line.split(". ")[0] for line in refused.value.message.splitlines()] == [
+        "rows.xlsx, sheet 'S', row 2, field 'label': this cell shows #N/A",
+        "rows.xlsx, sheet 'S', row 3, field 'proof': this formula was never worked out",
+        "rows.xlsx, sheet 'S', row 4, field 'id': this cell shows #REF!",
+    ]
+
+
+def test_of_two_sheets_with_rows_one_must_be_named(read):
+    first, second = [HEADER, ["a", "P", "Q", 1]], [HEADER[:3], ["b", "P", "Q"]]
+    write_sheets("b.xlsx", First=first, Hidden=first, Second=second, Empty=[])
+
+    with pytest.raises(InputError, match=r"rows: 'First', 'Second'\. Name one, as in 'b\.xlsx#First'"):
+        read("b.xlsx")
+    with pytest.raises(InputError, match="there is no sheet 'Third', only 'First', 'Hidden'"):
+        read("b.xlsx#Third")
+    assert [row.id for row in read("b.xlsx#second")] == ["b"]
+
+
+def test_two_sheets_are_joined_and_a_cell_holds_a_list(read):
+    runs = [["key", "candidates", "label"], [1, '["a, b", "c"]', 1]]
+    write_sheets("b.xlsx", Runs=runs, Problems=[["key", "problem"], ["1", "P"]])
+
+    (row,) = read("b.xlsx#Runs", task="select", join=Path("b.xlsx#Problems"), on="key")
+
+    assert (row.fields, row.label) == ({"problem": "P", "candidates": ["a, b", "c"]}, [0, 1])
+
+
+def test_an_ods_is_read_with_a_warning_about_its_errors(read, caplog):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>"
+        for row in (HEADER, ["a", "P", "Q", "no"])
+    )
+    with zipfile.ZipFile("rows.ods", "w") as file:
+        file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        file.writestr("META-INF/manifest.xml", "<manifest/>")
+        file.writestr("content.xml", f'<document><table:table table:name="S">{rows}</table:table></document>')
+
+    (row,) = read("rows.ods")
+
+    assert (row.id, row.fields, row.label) == ("a", {"problem": "P", "proof": "Q"}, False)
+    assert "reads as empty" in caplog.text
+
+
+def test_parquet_gives_the_values_that_json_would(read):
+    steps = [{"role": "user", "content": "Go."}, {"command": "ls"}, {"role": "assistant", "content": None}]
+    moment = pyarrow.timestamp("ns", "UTC")
+    columns = {
+        "ID": pyarrow.array([2**62 + 1, 2, 3]),
+        "problem": pyarrow.array(["P", "P", "é"]).dictionary_encode(),
+        "answer": [steps] * 3,
+        "reference_solution": [Decimal("2.50"), None, Decimal("0.00")],
+        "ground_truth_note": [b"Trust it.", None, None],
+        "images": [[{"bytes": PNG, "path": "a.png"}], None, []],
+        "label": pyarrow.array([1.1, None, float("nan")], pyarrow.float32()),
+        "day": [datetime.date(2024, 2, 1)] * 3,
+        "times": pyarrow.array([[{"at": 1001}]] * 3, pyarrow.list_(pyarrow.struct({"at": moment}))),
+        "tags": pyarrow.array([[(1, "a")]] * 3, pyarrow.map_(pyarrow.int8(), pyarrow.string())),
+    }
+    parquet.write_table(pyarrow.table(columns), "rows.data", row_group_size=2)
+
+    first, second, third = read("rows.data", task="grade")
+
+    run = [[["user", "Go."]], [["command", "ls"]], []]
+    assert (first.id, first.label, second.label, third.label) == (str(2**62 + 1), 1.1, None, None)
+    assert first.fields == {
+        "problem": "P",
+        "answer": run,
+        "reference_solution": "2.50",
+        "ground_truth_note": "Trust it.",
+        "images": [f"data:image/png;base64,{base64.b64encode(PNG).decode()}"],
+    }
+    assert second.fields == {"problem": "P", "answer": run}
+    assert (third.fields["problem"], third.fields["reference_solution"]) == ("é", "0.00")
+    assert first.extra == {
+        "label": 1.1,
+        "day": "2024-02-01",
+        "times": [{"at": "1970-01-01T00:00:00.000001+00:00"}],
+        "tags": {"1": "a"},
+    }
+
+
+def test_a_fault_in_parquet_is_named_by_its_row_across_groups(read):
+    table = pyarrow.table({"problem": ["P"] * 4, "proof": [b"Q", b"Q", None, b"\xff"]})
+    parquet.write_table(table, "rows.parquet", row_group_size=2)
+
+    with pytest.raises(InputError, match=r"row 3, field 'proof': this is empty.*\n.*row 4.*not UTF-8"):
+        read("rows.parquet")
+    with pytest.raises(InputError, match=r"Cannot read cut\.parquet .* Export it again"):
+        read("cut.parquet", Path("rows.parquet").read_bytes()[:-20])
+
+
+@pytest.mark.parametrize(("module", "start"), [("pyarrow", b"PAR1\x15"), ("python_calamine", b"PK\x03\x04")])
+def test_a_missing_extra_names_the_line_that_installs_it(read, monkeypatch, module, start):
+    monkeypatch.setitem(sys.modules, module, None)
+
+    with pytest.raises(InputError, match=r'extra_missing: .* pip install "\.\[tables\]"'):
+        read("rows", start)

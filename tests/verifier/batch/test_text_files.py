@@ -1,0 +1,182 @@
+"""CSV and JSON as other programs write them, and as people type them."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from committee.calls.errors import InputError
+from committee.calls.shapes import Broken
+from committee.calls.typed_json import plain_json
+from verifier.batch.reading import json_records
+from verifier.tasks import values
+
+ROWS = [
+    {"id": "a", "problem": "P // one", "proof": "[4, ] /* é */"},
+    {"id": "b", "problem": "Q", "proof": "R"},
+]
+FIRST, SECOND = map(json.dumps, ROWS)
+CSV = 'id,problem,proof\na,P // one,"[4, ] /* é */"\nb,Q,R\n'
+TYPED = f'// two "rows\n[/* {"long " * 9}*/ {FIRST[:-1]}, // a "note {"on " * 9}\n}},\n{SECOND},\n]\n// end'
+
+SAVED = {
+    "typed.json": TYPED,
+    "comments.jsonl": f"# two rows\n{FIRST}\n// and\n{SECOND}\n\x1a",
+    "fenced.txt": f"```json\n{FIRST}\n{SECOND}\n```",
+    "wrapped.json": json.dumps({"version": 2, "id": "export", "authors": [{"name": "N"}], "data": ROWS}),
+    "pandas.json": json.dumps({name: {"0": ROWS[0][name], "1": ROWS[1][name]} for name in ROWS[0]}),
+    "misnamed.csv": f"{FIRST}\n{SECOND}",
+    "packed.jsonl.gz": gzip.compress(f"{FIRST}\n{SECOND}".encode()),
+    "packed.csv.gz": gzip.compress(CSV.encode("utf-16")),
+    "no-mark-le.csv": CSV.encode("utf-16-le"),
+    "no-mark-be.csv": CSV.encode("utf-16-be"),
+    "old-mac.csv": CSV.replace("\n", "\r"),
+    "own-separator.csv": "sep=~\nid~problem~proof\na~P // one~[4, ] /* é */\nb~Q~R\n",
+    "long-preamble.csv": "[Export]\n" + "# setting,value\n" * 60 + CSV,
+    "fenced.csv": f"```csv\n{CSV}```",
+    "two-exports.csv": CSV.replace("b,Q", "\ufeffid,problem,proof\nb,Q"),
+    "ruled.csv": CSV.replace("proof\n", "proof\n---,-------,-----\n"),
+    "odd-header.csv": CSV.replace("id,problem,proof", "\uff29\uff24,Problem\xa0,\u200bproof"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_gives_the_clean_files_rows(read, name):
+    assert [{"id": row.id, **row.fields, **row.extra} for row in read(name, SAVED[name])] == ROWS
+
+
+def test_typed_json_reads_the_same_wherever_a_chunk_ends(read, monkeypatch):
+    for chunk in range(1, len(TYPED), 3):
+        monkeypatch.setattr(json_records, "_CHUNK", chunk)
+        assert [{"id": row.id, **row.fields} for row in read("rows.json", TYPED)] == ROWS
+
+
+TRICKY = st.text("/*,]}'\"\\\n `ab\x0c\u2028é")
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | TRICKY,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TRICKY, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(VALUES)
+@settings(max_examples=60)
+def test_valid_json_is_never_mended_and_a_printed_list_is_read_back(value):
+    text = json.dumps(value, indent=1, ensure_ascii=False)
+
+    assert plain_json(text) == text
+    assert values.decoded(values.Cell(repr([value]))) == [value]
+
+
+@pytest.mark.parametrize("cell", ["['a' 'b']", "['a'\n 'b']", r"['\frac12']", "['a', b]", '{"a": 1, "a": 2}'])
+def test_a_cell_that_could_be_misread_stays_text(cell):
+    assert values.decoded(values.Cell(cell)) == cell
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Is the café\u2019s bill 5? Müller, señor"),
+        ("cp1252", "x² ± 3 at 20°"),
+        ("cp1251", "Докажите, что сумма двух нечётных чисел чётна"),
+        ("cp932", "二つの奇数の和は偶数であることを証明せよ。"),
+        ("gbk", "证明两个奇数的和是偶数。我们可以这样做"),
+        ("mac_roman", "Démontrer que la somme résulte de la définition, où n est égal à"),
+    ],
+)
+def test_a_legacy_encoding_is_read_among_much_english_with_a_warning(read, caplog, encoding, text):
+    (row,) = read(
+        "rows.csv", f'problem,proof\n"{text}",{"Let n be an odd integer. " * 20}\n'.encode(encoding)
+    )
+
+    assert row.fields["problem"] == text
+    assert "rows.csv is not UTF-8" in caplog.text
+
+
+def test_unmarked_utf_16_of_mostly_other_scripts_is_read(read):
+    text = "证明两个奇数的和是偶数" * 9
+
+    assert read("rows.csv", f"problem,proof\nP,{text}\n".encode("utf-16-le"))[0].fields["proof"] == text
+
+
+def test_damage_far_from_the_symbols_of_a_utf_8_file_is_refused(read):
+    content = "problem,proof\n∀∃∈,∀∃\n".encode() + (b"P," + b"x" * 1000 + b"\n") * 300 + b"P,\xe9\n"
+
+    with pytest.raises(InputError, match="line 303: this is not valid UTF-8"):
+        read("rows.csv", content)
+
+
+@pytest.mark.parametrize("column", ["referenceSolution", "Reference  Solution", "REFERENCE-SOLUTION"])
+def test_a_column_is_found_however_its_words_are_joined(read, column):
+    (row,) = read("rows.csv", f"problem,proof,{column}\nP,Q,R\n")
+
+    assert row.fields["reference_solution"] == "R"
+
+
+def test_a_misspelled_column_is_pointed_out(read, caplog):
+    read("rows.csv", "problem,proof,refrence_solution,problem_id\nP,Q,R,1\n")
+
+    assert caplog.messages == [
+        "rows.csv: the column 'refrence_solution' is not read as reference_solution. "
+        "If it should be, give --field reference_solution=COLUMN."
+    ]
+
+
+def test_na_is_a_gap_among_numbers_and_labels_but_is_text_elsewhere(read):
+    (row,) = read("rows.csv", "problem,answer,pass_at,label,note\nP,NA,NA,NaN,NA\n", task="grade")
+
+    assert (row.fields, row.label, row.extra["note"]) == ({"problem": "P", "answer": "NA"}, None, "NA")
+
+
+def test_messages_that_pandas_wrote_into_a_cell_are_a_run(read):
+    messages = [{"role": "user", "content": "It's broken."}, {"role": "assistant", "content": None}]
+
+    (row,) = read("rows.csv", 'answer\n"{}"\n'.format(repr(messages).replace('"', '""')), task="grade")
+
+    assert row.fields == {"problem": "It's broken.", "answer": [[["user", "It's broken."]], []]}
+
+
+def test_keys_join_whichever_program_spelled_them(read):
+    Path("more.csv").write_text("id,problem\n7.0,Seven\ne\u0301,Accent\n07,Other\n", encoding="utf-8")
+
+    rows = read("rows.csv", "id,proof\n7,Q\né,Q\n", join=Path("more.csv"), on="id")
+
+    assert [row.fields["problem"] for row in rows] == ["Seven", "Accent"]
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("2,5", 2.5), ("0,125", 0.125), ("\u22121,5E-01", -0.15), ("\uff13\uff0e\uff15", 3.5), ("1.234", 1.234)],
+)
+def test_a_number_is_read_as_spreadsheets_write_it(text, number):
+    assert values.number(text) == number
+
+
+@pytest.mark.parametrize("text", ["1,234", "1.234,5", "2²", "½", "50%", "inf", True])
+def test_a_doubtful_number_is_refused(text):
+    with pytest.raises(Broken):
+        values.number(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "most", "number"),
+    [
+        ("1E+00", 9, 1),
+        ("12,345", 10**9, 12345),
+        ("12\u202f345", 10**9, 12345),
+        ("1.000", 9, 1),
+        (values.Written("1.000"), 10**9, 1),
+        (str(2**64 - 1), 2**64, 2**64 - 1),
+    ],
+)
+def test_a_whole_number_is_read_as_spreadsheets_write_it(text, most, number):
+    assert values.whole(text, 0, most) == number
+
+
+@pytest.mark.parametrize("text", ["12.000", "12,000", "1.500", "1.23457E+11", "1e999999999"])
+def test_a_whole_number_that_is_doubtful_or_rounded_is_refused(text):
+    with pytest.raises(Broken, match="Write a whole number"):
+        values.whole(text, 0, 2**64)

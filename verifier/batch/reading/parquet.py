@@ -1,0 +1,101 @@
+"""Records from Parquet, with the values that the same rows would have in JSON."""
+
+import base64
+import datetime
+import itertools
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import IO, Any
+
+from committee.calls.errors import InputError
+from verifier.batch.reading.limits import MOST_PARQUET_ROWS, ROW_CHARACTERS, row_too_large
+from verifier.batch.reading.tables import Entry, Header
+from verifier.tasks.values import MOST_VALUES, Unusable, Written
+
+_BYTES_AT_ONCE = 2**23
+
+
+def parquet_records(file: IO[bytes], path: Path) -> Iterator[Entry]:
+    from pyarrow import parquet
+
+    table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    if table.metadata.num_rows > MOST_PARQUET_ROWS:
+        raise InputError("file_too_large", f"{path} has over {MOST_PARQUET_ROWS:,} rows. Split it.")
+    names, numbers = Header(table.schema_arrow.names, str(path)).names, itertools.count(1)
+    for index in range(table.num_row_groups):
+        group = table.metadata.row_group(index)
+        at_once = min(max(1, _BYTES_AT_ONCE * group.num_rows // max(1, group.total_byte_size)), 256)
+        for batch in table.iter_batches(at_once, [index], use_threads=False):
+            columns = [_as_python(column) for column in batch.columns]
+            for cells, number in zip(zip(*columns, strict=True), numbers, strict=False):
+                row = _Row(f"{path}, row {number}")
+                record = {name: row.plain(cell) for name, cell in zip(names, cells, strict=True)}
+                if any(cell not in (None, "") for cell in record.values()):
+                    yield number, record
+
+
+def _as_python(column: Any) -> list[Any]:
+    if column.type == "float32":  # through its shortest spelling, or 0.1 would become 0.10000000149
+        column = column.cast("string").cast("float64")
+    if (coarser := _without_nanoseconds(column.type)) != column.type:
+        column = column.cast(coarser, safe=False)
+    return list(column.to_pylist(maps_as_pydicts="strict"))
+
+
+def _without_nanoseconds(kind: Any) -> Any:
+    """Python's times have none, and pyarrow refuses to drop them unasked."""
+    import pyarrow
+    from pyarrow import types
+
+    if types.is_struct(kind):
+        return pyarrow.struct([field.with_type(_without_nanoseconds(field.type)) for field in kind])
+    if types.is_list(kind) or types.is_large_list(kind):
+        inner = _without_nanoseconds(kind.value_type)
+        return kind if inner == kind.value_type else pyarrow.large_list(inner)
+    if getattr(kind, "unit", None) != "ns":
+        return kind
+    if types.is_timestamp(kind):
+        return pyarrow.timestamp("us", kind.tz)
+    return pyarrow.time64("us") if types.is_time(kind) else pyarrow.duration("us")
+
+
+class _Row:
+    """Converts the cells of one row, and holds them to its limits."""
+
+    def __init__(self, where: str) -> None:
+        self._where, self._characters, self._values = where, 0, 0
+
+    def plain(self, value: object) -> Any:
+        self._values += 1
+        self._characters += len(value) if isinstance(value, str | bytes) else 0
+        if self._characters > ROW_CHARACTERS or self._values > MOST_VALUES:
+            raise row_too_large(self._where)
+        if isinstance(value, list):
+            return [self.plain(item) for item in value]
+        if not isinstance(value, dict):
+            return _scalar(value)
+        if value.keys() == {"bytes", "path"}:  # how Hugging Face's datasets keep an image
+            return self.plain(value["bytes"] or value["path"])
+        # Parquet gives each object of a column the keys of all, as nulls. A message's content may be null.
+        own = {"content"} if value.get("role") else ()
+        return {str(key): self.plain(it) for key, it in value.items() if it is not None or key in own}
+
+
+def _scalar(value: object) -> Any:
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Decimal):
+        return int(value) if "." not in (text := f"{value:f}") else Written(text)
+    if isinstance(value, bytes):
+        return _bytes_as_text(value)
+    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
+
+
+def _bytes_as_text(data: bytes) -> str:
+    """Some writers store text as bytes. The rest is in the form that `images` takes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        url = f"data:application/octet-stream;base64,{base64.b64encode(data).decode()}"
+    return Unusable.of(url, "this is bytes that are not UTF-8. Give it as text")

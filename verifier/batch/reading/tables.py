@@ -1,0 +1,62 @@
+"""What the formats have in common: records, the columns to look for, and a header with cells under it."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from committee.calls.errors import InputError
+from committee.calls.text import plain_name, shortened
+from verifier.batch.reading.limits import MOST_COLUMNS, too_many_columns
+from verifier.tasks.values import Cell
+
+Entry = tuple[int, dict[str, Any]]  # a record, after the number of its line or row
+
+
+class Records(NamedTuple):
+    """`source` and an entry's number name its place, as in "proofs.csv, line" and 7."""
+
+    source: str
+    entries: Iterator[Entry]
+
+
+class Expected(NamedTuple):
+    """The columns by which a header is told from a title, and the rows' sheet from the others."""
+
+    needed: frozenset[str]
+    known: frozenset[str]
+
+    @classmethod
+    def of(cls, needed: Iterable[str | None], others: Iterable[str | None]) -> "Expected":
+        plain = frozenset(map(plain_name, filter(None, needed)))
+        return cls(plain, plain.union(map(plain_name, filter(None, others))))
+
+    def merit(self, names: Iterable[str]) -> tuple[bool, int]:
+        """Whether all that are needed are there, and how many are known."""
+        found = self.known.intersection(plain_name(name) for name in names if len(name) < 200)
+        return bool(found) and self.needed <= found, len(found)
+
+
+class Header:
+    def __init__(self, cells: Sequence[str], where: str) -> None:
+        if len(cells) > MOST_COLUMNS:
+            raise too_many_columns(where)
+        self.names = [cell.strip().strip('"') for cell in cells]
+        seen = set()
+        for name in filter(None, self.names):
+            if name in seen:
+                message = f"{where}: two columns are named {shortened(name, 60)!r}. Rename one."
+                raise InputError("duplicate_column", message)
+            seen.add(name)
+
+    def is_repeated_in(self, cells: Sequence[str]) -> bool:
+        """As where two exports were joined end to end."""
+        return cells[0].strip(' "\ufeff') == self.names[0] and [*map(str.strip, cells[1:])] == self.names[1:]
+
+    def record(self, cells: Sequence[str]) -> dict[str, Any]:
+        """A column without a name is kept only where it holds something."""
+        padded = enumerate(itertools.zip_longest(self.names, cells, fillvalue=""), start=1)
+        return {
+            name or f"column {number}": Cell(cell) if cell.lstrip().startswith(("[", "{")) else cell
+            for number, (name, cell) in padded
+            if name or cell.strip()
+        }
