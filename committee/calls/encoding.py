@@ -5,7 +5,6 @@ import logging
 from typing import IO
 
 from committee.calls.errors import InputError
-from committee.calls.text import shortened
 
 log = logging.getLogger(__name__)
 
@@ -69,11 +68,10 @@ def _utf8_or_legacy(file: IO[bytes], name: object) -> str:
     if sound > 8 or any(map(_is_mostly_utf8, sample.splitlines())) or not (guess := _guess(sample)):
         advice = "Mend the line, or save the file as UTF-8."
         raise InputError("file_unreadable", f"{name}, line {first_bad}: this is not valid UTF-8. {advice}")
-    words = [word for word in sample[:4096].decode(guess, "ignore").split() if not word.isascii()]
-    log.warning(
-        "%s is not UTF-8, and is read as %s: %r. If that is wrong, save it as UTF-8.",
-        *(name, guess, shortened(" ".join(words), 60)),
-    )
+    # Letters and not words, as the file may hold keys.
+    letters = dict.fromkeys(it for it in sample.decode(guess, "ignore") if it > "~" and it.isprintable())
+    message = "%s is not UTF-8, and is read as %s, with %s. If that is wrong, save it as UTF-8."
+    log.warning(message, name, guess, " ".join([*letters][:12]) or "no visible symbol")
     return guess
 
 

@@ -14,9 +14,8 @@ from verifier.batch.reading.limits import MOST_COLUMNS, MOST_PARQUET_ROWS, ROW_C
 
 # The limit is soft, so that the process which unpacks a table can set its own.
 CAPPED = """
-import json, resource, sys
+import json, os, resource, sys
 from pathlib import Path
-from committee.calls.errors import InputError
 from committee.review.profiles import load_profile
 from verifier.api.panels import read_panel
 from verifier.api.plan import make_plan
@@ -38,11 +37,14 @@ READERS = {
 resource.setrlimit(resource.RLIMIT_DATA, (200 * 2**20, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 for line in sys.stdin:
     kind, name = line.split()
-    try:
-        said = READERS[kind](Path(name))
-    except (InputError, ValueError, MemoryError) as error:
-        said = repr(error)
-    print(json.dumps(said), flush=True)
+    if not os.fork():  # so that no case is left the heap of another
+        try:
+            said = READERS[kind](Path(name))
+        except Exception as error:
+            said = repr(error)
+        print(json.dumps(said), flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0
 """
 ROW, HEADER = '{"problem": "P", "proof": "Q"', "problem,proof\n"
 MEGABYTE = "x" * 2**20

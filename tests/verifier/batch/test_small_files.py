@@ -92,7 +92,7 @@ def test_rules_in_a_legacy_encoding_reach_the_judge(cli, server):
     ran = cli.batch(proofs(1), *SINGLE, "--rules", cli.write("rules.txt", rules.encode("cp1252")))
 
     assert rules in json.dumps(server.requests[0].body, ensure_ascii=False)
-    assert "rules.txt is not UTF-8, and is read as cp1252: 'Naïve" in ran.err
+    assert "rules.txt is not UTF-8, and is read as cp1252, with ï “ ” —." in ran.err
 
 
 def test_votes_may_be_a_table():

@@ -6,7 +6,6 @@ it then ends its process. Apart, that becomes a refusal, and the run keeps none 
 
 import os
 import pickle
-import resource
 import subprocess
 import sys
 from collections.abc import Callable, Generator, Iterator
@@ -46,8 +45,8 @@ def read_apart(
 def _needs_too_much(path: Path) -> InputError:
     return InputError(
         "file_too_large",
-        f"{path} cannot be unpacked in {UNPACKING_MEMORY:,} bytes of memory. Save it as JSONL or CSV, "
-        "or split it. In a sheet, look for a stray cell far from the table.",
+        f"{path} is damaged, or cannot be unpacked in {UNPACKING_MEMORY:,} bytes of memory. "
+        "Save it as JSONL or CSV, or split it. In a sheet, look for a stray cell far from the table.",
     )
 
 
@@ -71,8 +70,14 @@ def _packed(read: Callable[..., Iterator[Any]], path: Path, rest: tuple[object, 
     yield pickle.dumps(ending)
 
 
+def _cap_memory() -> None:
+    with suppress(ImportError, ValueError, OSError):  # a lower limit is in force, or the system has none
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_DATA, (UNPACKING_MEMORY, UNPACKING_MEMORY))
+
+
 if __name__ == "__main__":
-    for limit, size in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, UNPACKING_MEMORY)):
-        with suppress(ValueError, OSError):  # a lower limit is in force, or the system has none
-            resource.setrlimit(limit, (size, size))
+    _cap_memory()
     sys.stdout.buffer.writelines(_packed(*pickle.loads(bytes.fromhex(sys.argv[1]))))

@@ -34,7 +34,7 @@ def open_records(path: Path, expected: Expected) -> Iterator[Records]:
     path, sheet = _file_and_sheet(path)
     with ExitStack() as stack:
         file = _opened(path, stack)
-        head = os.pread(file.fileno(), 8, 0)
+        head = _head(file)
         if head.startswith(_WORKBOOKS):
             yield _workbook(file, path, expected, sheet, stack)
         elif sheet:
@@ -61,7 +61,7 @@ def _opened(path: Path, stack: ExitStack) -> IO[bytes]:
         file: IO[bytes] = stack.enter_context(path.open("rb"))
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             file = _copied(file, path, most_unpacked(0), stack)
-        if os.pread(file.fileno(), 2, 0) == _GZIP:
+        if _head(file).startswith(_GZIP):
             most = most_unpacked(os.fstat(file.fileno()).st_size)
             with gzip.open(file) as packed:
                 file = _copied(packed, path, most, stack)
@@ -73,6 +73,12 @@ def _opened(path: Path, stack: ExitStack) -> IO[bytes]:
         advice = "Set TMPDIR to a larger disk." if is_full else "Check the path."
         raise InputError("file_unreadable", f"Cannot read {path} ({reason}). {advice}") from None
     return file
+
+
+def _head(file: IO[bytes]) -> bytes:
+    head = file.read(8)
+    file.seek(0)
+    return head
 
 
 def _copied(stream: IO[bytes] | gzip.GzipFile, path: Path, most: int, stack: ExitStack) -> IO[bytes]:
