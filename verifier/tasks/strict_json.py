@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 from committee.calls.shapes import Broken
 from committee.calls.text import canonical_json, encodable
-from committee.calls.typed_json import RepeatedKey as RepeatedKey
 from committee.calls.typed_json import children, holds_over, problem_of, unique_keys
 
 _MOST_BYTES = 16 * 2**20

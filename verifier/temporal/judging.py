@@ -17,7 +17,7 @@ from committee.journal.postgres.database import Database
 from committee.journal.postgres.journal import PostgresJournal, RowIsTaken, Ticket
 from committee.journal.postgres.leases import Lease
 from committee.providers.models import ModelSettings, open_models
-from committee.review.escalation import SALT_VARIABLE
+from committee.review.escalation import salt_in
 from committee.scheduling.limits import Account
 from committee.scheduling.live import Engine
 from committee.scheduling.retries import Health
@@ -80,9 +80,7 @@ class Judging:
         self, terms: Terms, ticket: Ticket, journal: PostgresJournal, fields: dict[str, object]
     ) -> Tried:
         runs = Runs(self._database, ticket, journal.fence)
-        task = task_of_setup(
-            Block(terms.setup), runs.execute, self._host.host.environ.get(SALT_VARIABLE) or None
-        )
+        task = task_of_setup(Block(terms.setup), runs.execute, salt_in(self._host.host.environ))
         models = await self._models_of(task, terms)
         terms.check_agrees(models, self._host.host.environ)
         most_calls = task.most_calls_for(fields)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 
 from committee.calls.shapes import Broken, Shape, located
+from committee.calls.typed_json import RepeatedKey
 from verifier.tasks import strict_json
 from verifier.workunits.digests import canonical_digest
 
@@ -55,5 +56,5 @@ def parse_json(data: bytes) -> Any:
         return strict_json.parse(text, deepest=_DEEPEST, most_nodes=math.inf, most_bytes=len(data))
     except UnicodeDecodeError:
         raise Broken("invalid_json", "This is not UTF-8. Save it as UTF-8.") from None
-    except strict_json.RepeatedKey as twice:
+    except RepeatedKey as twice:
         raise Broken(twice.code, f"The key {json.dumps(twice.key[:64])} is given twice. Keep one.") from None
