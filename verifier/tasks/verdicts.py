@@ -8,8 +8,15 @@ from verifier.tasks.agreement import Confusion
 from verifier.tasks.resampling import CountsByProblem, problem_key
 from verifier.tasks.task import Fields
 
-_TRUE = ("true", "1", "1.0", "yes", "y", "t", "valid", "correct", "pass")
-_FALSE = ("false", "0", "0.0", "no", "n", "f", "invalid", "incorrect", "fail")
+# Each second line has what Excel writes into a CSV file in other languages.
+_TRUE = (
+    *("true", "1", "1.0", "yes", "y", "t", "valid", "correct", "pass", "passed"),
+    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"),
+)
+_FALSE = (
+    *("false", "0", "0.0", "no", "n", "f", "invalid", "incorrect", "fail", "failed"),
+    *("falsch", "faux", "falso", "onwaar", "fałsz", "ложь"),
+)
 _WITH_INTERVALS = (
     agreement.accuracy,
     agreement.false_accept_rate,
