@@ -28,6 +28,7 @@ SAVED = {
     "fenced.txt": f"```json\n{FIRST}\n{SECOND}\n```",
     "wrapped.json": json.dumps({"version": 2, "id": "export", "authors": [{"name": "N"}], "data": ROWS}),
     "pandas.json": json.dumps({name: {"0": ROWS[0][name], "1": ROWS[1][name]} for name in ROWS[0]}),
+    "split.json": json.dumps({"columns": [*ROWS[0]], "data": [[*row.values()] for row in ROWS]}),
     "misnamed.csv": f"{FIRST}\n{SECOND}",
     "packed.jsonl.gz": gzip.compress(f"{FIRST}\n{SECOND}".encode()),
     "packed.csv.gz": gzip.compress(CSV.encode("utf-16")),

@@ -16,7 +16,7 @@ from committee.calls.typed_json import DEEPEST
 from verifier.batch.reading.limits import MOST_COLUMNS, too_many_columns
 from verifier.batch.rows import Row
 from verifier.tasks.task import Fields, RowReader
-from verifier.tasks.values import Cell, Unusable
+from verifier.tasks.values import Unusable
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def find_column(name: str, columns: Iterable[str], where: str) -> str | None:
 def is_missing(value: object) -> bool:
     """A number is not missing, even 0."""
     if isinstance(value, str):
-        return not value.strip()
+        return not value or value.isspace()
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
@@ -65,6 +65,8 @@ def usable(value: object, where: str, column: str) -> Any:
 def as_text(value: object, where: str, column: str) -> str | None:
     if is_missing(value):
         return None
+    if type(value) is str and value.isascii():  # the usual case, which needs none of the checks below
+        return value
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         kind = {bool: "true or false", dict: "an object"}.get(type(value), f"a {type(value).__name__}")
         raise FieldError(
@@ -214,8 +216,6 @@ class RowMaker:
 
 def _strict(value: Any, where: str, column: str, depth: int = 0) -> Any:
     """A value that strict JSON can hold: NaN and the infinities become null."""
-    if isinstance(value, Cell | Unusable):
-        return str(value)
     if depth > DEEPEST:
         raise FieldError(
             "invalid_field",

@@ -4,8 +4,9 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Self, TextIO
 
 from committee.calls.errors import InputError
 from verifier.batch.reading.limits import HEADER_WITHIN, ROW_CHARACTERS, row_too_large
@@ -21,7 +22,7 @@ _RULE = re.compile(r"\s*(?:[:+-]{3,}\s*)?")
 def csv_records(file: TextIO, path: Path, expected: Expected) -> Iterator[Entry]:
     """Each record with the line that it starts on."""
     csv.field_size_limit(max(csv.field_size_limit(), ROW_CHARACTERS))
-    head = [line[:8192] for line in itertools.islice(_Lines(file, path), HEADER_WITHIN)]
+    head = list(_head(file, path))
     if not any(line.strip() for line in head):
         return
     skipped, delimiter = _find_header(head, expected)
@@ -29,45 +30,56 @@ def csv_records(file: TextIO, path: Path, expected: Expected) -> Iterator[Entry]
     between = head[skipped].strip().removesuffix(delimiter)
     spaced = 0 < between.count(delimiter) == between.count(f"{delimiter} ")
     file.seek(0)
-    lines = _Lines(file, path, delimiter, skipped)
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    rows = _Rows(file, path, delimiter, skipped, spaced=spaced)
     try:
-        header = Header(next(rows), lines.where)
-        lines.end_row()
-        yield from _under(header, rows, lines)
+        yield from _under(Header(next(rows), rows.where), rows)
     except csv.Error as error:
         advice = 'Close each quoted cell, and write a quote inside one as "".'
-        raise InputError("invalid_csv", f"{lines.where}: {error}. {advice}") from None
+        raise InputError("invalid_csv", f"{rows.where}: {error}. {advice}") from None
 
 
-class _Lines:
-    """Feeds the CSV reader, which would itself gather a row of any size."""
+def _head(file: TextIO, path: Path) -> Iterator[str]:
+    """The beginnings of the lines among which the header is."""
+    for number in range(1, HEADER_WITHIN + 1):
+        if len(line := file.readline(ROW_CHARACTERS + 1)) > ROW_CHARACTERS:
+            raise row_too_large(f"{path}, line {number}")
+        yield line[:8192]
 
-    def __init__(self, file: TextIO, path: Path, delimiter: str = "", skipped: int = 0) -> None:
-        self._file, self._path, self._delimiter = file, path, delimiter
-        self._count = skipped
-        for _ in range(skipped):
-            file.readline(ROW_CHARACTERS + 1)
-        self.is_cut = False
-        self.end_row()
+
+class _Rows:
+    """Holds each row to its limits, as the CSV reader would gather one of any size."""
+
+    def __init__(self, file: TextIO, path: Path, delimiter: str, skipped: int, *, spaced: bool) -> None:
+        self._file, self._path, self._delimiter, self._skipped = file, path, delimiter, skipped
+        self._reader = csv.reader(self._lines(), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        self.line, self._last = 0, ""
 
     @property
     def where(self) -> str:
-        return f"{self._path}, line {self.start}"
+        return f"{self._path}, line {self.line}"
 
-    def end_row(self) -> None:
-        self.start, self._size, self._cells = self._count + 1, 0, 0
+    @property
+    def is_cut(self) -> bool:
+        return not self._last.endswith(("\r", "\n"))
 
-    def __iter__(self) -> Iterator[str]:
-        while line := self._file.readline(ROW_CHARACTERS + 1):
-            if self._delimiter:
-                self._cells += line.count(self._delimiter)
-            else:  # no row is being gathered yet
-                self.end_row()
-            self._count, self._size = self._count + 1, self._size + len(line)
-            if self._size > ROW_CHARACTERS or self._cells > MOST_VALUES:
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> list[str]:
+        self.line, self._last = self._skipped + self._reader.line_num + 1, ""
+        return next(self._reader)
+
+    def _lines(self) -> Iterator[str]:
+        size = separators = 0
+        lines = iter(partial(self._file.readline, ROW_CHARACTERS + 1), "")
+        for line in itertools.islice(lines, self._skipped, None):
+            if not self._last:
+                size = separators = 0
+            size += len(line)
+            separators += line.count(self._delimiter)
+            if size > ROW_CHARACTERS or separators > MOST_VALUES:
                 raise row_too_large(self.where)
-            self.is_cut = line[-1] not in "\r\n"
+            self._last = line
             yield line
 
 
@@ -84,23 +96,22 @@ def _find_header(head: list[str], expected: Expected) -> tuple[int, str]:
     return max(itertools.product(filled or [0], own[1] if own else _DELIMITERS), key=merit)
 
 
-def _under(header: Header, rows: Iterator[list[str]], lines: _Lines) -> Iterator[Entry]:
+def _under(header: Header, rows: _Rows) -> Iterator[Entry]:
     columns = len(header.names)
     first: tuple[int, str] | None = None
     for cells in rows:
         if not _is_layout(cells, header, is_first=first is None):
             width = len(cells)
-            first = first or (width, lines.where)
+            first = first or (width, rows.where)
             # Blank cells past the header are padding only if every row has as many.
-            if width != first[0] and (widest := max(first, (width, lines.where)))[0] > columns:
+            if width != first[0] and (widest := max(first, (width, rows.where)))[0] > columns:
                 raise _too_wide(*widest, columns)
             if width > columns and any(map(str.strip, cells[columns:])):
-                raise _too_wide(width, lines.where, columns)
-            if width < columns and lines.is_cut:
-                message = f"{lines.where}: the file ends inside this row, so it may be cut short."
+                raise _too_wide(width, rows.where, columns)
+            if width < columns and rows.is_cut:
+                message = f"{rows.where}: the file ends inside this row, so it may be cut short."
                 raise InputError("invalid_csv", f"{message} If the row is whole, end it with a line break.")
-            yield lines.start, header.record(cells)
-        lines.end_row()
+            yield rows.line, header.record(cells)
 
 
 def _is_layout(cells: Sequence[str], header: Header, *, is_first: bool) -> bool:

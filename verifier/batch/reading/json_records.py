@@ -41,7 +41,12 @@ def _entries(scanner: "_Scanner") -> Iterator[Entry]:
 
 
 def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, Any]]:
-    """Of a file that is one object: `{"data": [row, ...]}`, or pandas' `{"column": {"0": cell, ...}}`."""
+    """Of a file that is one object: `{"data": [row, ...]}`, or a table as pandas writes one."""
+    names, data = whole.get("columns"), whole.get("data")
+    if whole.keys() <= {"columns", "index", "data"} and isinstance(names, list) and isinstance(data, list):
+        names = list(dict.fromkeys(map(str, names)))
+        if all(isinstance(cells, list) and len(cells) == len(names) for cells in data):
+            return [dict(zip(names, cells, strict=True)) for cells in data]
     parts = list(whole.values())
     if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
         indexes = list(parts[0]) if parts and all(map(str.isdigit, parts[0])) else []

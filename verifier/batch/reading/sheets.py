@@ -12,9 +12,13 @@ from committee.calls.text import plain_name, shortened
 from verifier.batch.reading.limits import HEADER_WITHIN, ROW_CHARACTERS, row_too_large
 from verifier.batch.reading.tables import Expected, Header
 from verifier.batch.reading.xlsx_errors import Place, cells_without_value
+from verifier.tasks.values import Unusable
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
+
+_FULL_CELL = 32_767  # Excel holds no more characters, and what writes for it drops the rest without a word
+_CUT = f"this fills all {_FULL_CELL:,} characters of a cell, so it was probably cut. Use JSONL or Parquet"
 
 
 def sheet_records(file: IO[bytes], path: Path, expected: Expected, wanted: str) -> Iterator[Any]:
@@ -111,7 +115,7 @@ def _rows(
 
 def _as_text(value: object) -> str:
     if isinstance(value, str):
-        return value
+        return Unusable.of(value, _CUT) if len(value) == _FULL_CELL else value
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):

@@ -7,7 +7,7 @@ import sqlite3
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,8 @@ from verifier.tasks.task import RowReader
 K = TypeVar("K")
 T = TypeVar("T")
 
+_SCHEMA = """PRAGMA page_size = 32768; PRAGMA journal_mode = OFF;
+             CREATE TABLE rows (draw, row); CREATE TABLE joined (key PRIMARY KEY, line, record)"""
 _PROBLEMS_SHOWN = 10
 _OF_THE_OPTIONS = ("criteria_missing", "invalid_scale", "panel_mismatch")
 
@@ -57,7 +59,7 @@ class StagedRows:
 
     def __iter__(self) -> Iterator[Row]:
         for index, (data,) in enumerate(self.db.execute("SELECT row FROM rows ORDER BY rowid")):
-            yield replace(pickle.loads(data), index=index)
+            yield Row(index, *pickle.loads(data))
 
 
 @contextmanager
@@ -65,9 +67,7 @@ def staged_rows(task: RowReader, options: InputOptions) -> Iterator[StagedRows]:
     # A database without a name is a private temporary file, which goes with the process.
     with closing(sqlite3.connect("")) as db:
         try:
-            db.executescript(
-                "CREATE TABLE rows (draw, row); CREATE TABLE joined (key PRIMARY KEY, line, record)"
-            )
+            db.executescript(_SCHEMA)
             maker = _stage(db, task, options)
         except sqlite3.OperationalError as error:
             advice = "Free some space, or set TMPDIR to a larger disk."
@@ -93,7 +93,9 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
 
     def keep(record: dict[str, Any], source: str, line: int) -> None:
         row = maker.make(record, source, line)
-        db.execute("INSERT INTO rows VALUES (?, ?)", (text_digest(row.id)[:16], pickle.dumps(row)))
+        draw = options.sample and text_digest(row.id)[:16]
+        data = pickle.dumps((row.id, row.fields, row.label, row.extra))  # far quicker than a dataclass
+        db.execute("INSERT INTO rows VALUES (?, ?)", (draw, data))
 
     def take(line: int, record: dict[str, Any]) -> None:
         where = f"{source} {line}"

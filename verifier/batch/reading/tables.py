@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from committee.calls.errors import InputError
 from committee.calls.text import plain_name, shortened
 from verifier.batch.reading.limits import MOST_COLUMNS, too_many_columns
-from verifier.tasks.values import Cell
+from verifier.tasks.values import Cell, Unusable
 
 Entry = tuple[int, dict[str, Any]]  # a record, after the number of its line or row
 
@@ -56,7 +56,11 @@ class Header:
         """A column without a name is kept only where it holds something."""
         padded = enumerate(itertools.zip_longest(self.names, cells, fillvalue=""), start=1)
         return {
-            name or f"column {number}": Cell(cell) if cell.lstrip().startswith(("[", "{")) else cell
+            name or f"column {number}": Cell(cell) if _may_hold_a_list(cell) else cell
             for number, (name, cell) in padded
             if name or cell.strip()
         }
+
+
+def _may_hold_a_list(cell: str) -> bool:
+    return cell.lstrip().startswith(("[", "{")) and not isinstance(cell, Unusable)
