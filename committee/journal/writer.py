@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple
+from functools import cache
 
 from committee.calls.allowance import Receipt
 from committee.calls.money import Price, Tokens
@@ -161,9 +162,17 @@ class Writer(Reader):
                 self.stored.add(item.digest)
 
     def _insert(self, columns: Columns) -> int | None:
-        statement = f"INSERT INTO attempts ({', '.join(columns)}) VALUES (?{', ?' * (len(columns) - 1)})"
-        return self.db.execute(statement, (*columns.values(),)).lastrowid
+        return self.db.execute(_insertion(*columns), (*columns.values(),)).lastrowid
 
     def _update(self, number: int | None, columns: Columns) -> None:
-        statement = f"UPDATE attempts SET {' = ?, '.join(columns)} = ? WHERE number = ?"
-        self.db.execute(statement, (*columns.values(), number))
+        self.db.execute(_update_of(*columns), (*columns.values(), number))
+
+
+@cache
+def _insertion(*columns: str) -> str:
+    return f"INSERT INTO attempts ({', '.join(columns)}) VALUES (?{', ?' * (len(columns) - 1)})"
+
+
+@cache
+def _update_of(*columns: str) -> str:
+    return f"UPDATE attempts SET {' = ?, '.join(columns)} = ? WHERE number = ?"

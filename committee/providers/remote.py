@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import anyio
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 from yarl import URL
 
 from committee.calls.allowance import Origin
@@ -162,7 +162,7 @@ class Remote:
         streamed = "event-stream" in response.headers.get("content-type", "")
         wrong = "envelope_json"
         try:
-            body: Any = wire.fold(parse_events(response.body)) if streamed else json.loads(response.body)
+            body: Any = wire.fold(parse_events(response.body)) if streamed else _parsed(response.body)
             if streamed and body is None:
                 message = f"The stream from {self._who} ended before the reply did."
                 return Fault(Remedy.RETRY, "provider_connection_closed", message)
@@ -222,6 +222,13 @@ def _as_bytes(body: Json) -> bytes:
         return to_json(body)  # in a quarter of the time
     except PydanticSerializationError:  # half a surrogate pair, which only an escape can carry
         return json.dumps(body).encode()
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return from_json(body)  # in a third of the time
+    except ValueError:  # it takes no byte-order mark, and no half of a surrogate pair
+        return json.loads(body)
 
 
 def _without(text: str, secrets: list[str], mask: str) -> str:

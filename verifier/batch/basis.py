@@ -9,7 +9,7 @@ from committee.calls.text import canonical_json, digest, text_digest
 from committee.journal.interface import RowRecord
 from committee.journal.reader import Reader
 from verifier.batch.rows import Row
-from verifier.tasks.revision import implementation
+from verifier.tasks.revision import revision
 from verifier.tasks.task import Task
 
 
@@ -18,7 +18,7 @@ class Basis:
 
     def __init__(self, models: Mapping[str, Model]) -> None:
         identities = {name: model.identity for name, model in models.items()}
-        self._shared = digest([implementation()["content_sha256"], identities])
+        self._shared = digest([revision(), identities])
 
     def stamped(self, record: RowRecord) -> RowRecord:
         return replace(record, basis=self._of(record)) if record.result else record

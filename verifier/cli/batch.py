@@ -46,7 +46,8 @@ log = logging.getLogger(__name__)
 
 # How long a signalled run waits for replies on their way, when nobody is there to press Ctrl-C again.
 _GRACE_SECONDS = 5
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# Few looks for cycles, but most of them at old objects too, so that cycles do not pile up.
+_COLLECTOR_THRESHOLDS = (30_000, 0, 1)
 # An option that the task would ignore is a mistake, and had better be found before the run is paid for.
 _TASKS_OF: Mapping[str, Collection[str]] = {
     **dict.fromkeys(ScoringOptions.model_fields, SCORING),
@@ -99,10 +100,12 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
 def _fewer_collections() -> Iterator[None]:
     """Open rows hold many objects and make few cycles, so looking for cycles at the usual pace is waste."""
     usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
+    gc.freeze()  # what has been imported stays
     try:
         yield
     finally:
+        gc.unfreeze()
         gc.set_threshold(*usual)
 
 

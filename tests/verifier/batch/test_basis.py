@@ -39,7 +39,7 @@ def test_an_unchanged_run_is_not_derived_again_and_says_the_same(cli, derived):
 
 def test_other_code_derives_every_row_once_and_pays_for_none(cli, server, derived, monkeypatch):
     first = cli.batch(proofs(2), *SINGLE).rows
-    monkeypatch.setattr(basis, "implementation", lambda: {"content_sha256": "a later release"})
+    monkeypatch.setattr(basis, "revision", lambda: "a later release")
 
     later = [cli.batch(proofs(2), *SINGLE).rows for _ in range(2)]
 

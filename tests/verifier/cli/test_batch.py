@@ -1,12 +1,14 @@
 """The main job, resuming it, and the options that shape a run."""
 
 import asyncio
+import gc
 import json
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from committee.calls.call import Prompt
 from tests.support.command import SINGLE, number_of, proofs
 from tests.support.fake_server import by_the_script, error
 
@@ -264,3 +266,18 @@ def test_an_input_that_the_run_would_overwrite_is_refused(cli):
 
     assert "output_is_input" in ran.err
     assert ran.rows == proofs(1)
+
+
+def test_a_finished_row_lets_go_of_its_prompts_without_the_collector(cli):
+    """The command seldom looks for cycles, so a row that is caught in one would keep its memory for long."""
+
+    def prompts():
+        return sum(type(one) is Prompt for one in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = prompts()
+        assert cli.batch(proofs(5)).code == 0
+        assert prompts() <= before
+    finally:
+        gc.enable()
