@@ -85,6 +85,8 @@ class Scheduler:
         try:
             self._decide()
             while ticket.state is State.WAITING:
+                if waiter.wake.is_set():
+                    waiter.wake = anyio.Event()
                 await self._wait(ticket.endpoint, waiter)
             if refusal := caller.refusal(ticket.row) if ticket.state is not State.GRANTED else None:
                 raise refusal
@@ -176,8 +178,6 @@ class Scheduler:
                 self._decide()
         else:
             await waiter.wake.wait()
-        if waiter.wake.is_set():
-            waiter.wake = anyio.Event()
 
     def _decide(self) -> None:
         for ticket in self._dispatcher.decide():
