@@ -15,6 +15,7 @@ from verifier.challenge.dialect.records import Records
 from verifier.challenge.dialect.rulebook import Rulebook
 from verifier.challenge.dialect.value_schemas import check_value
 from verifier.tasks import strict_json
+from verifier.tasks.jobs import in_base64, job_to_run
 
 STOPS = ("timeout", "output_limit")
 _JOB_LIMITS = {"run_seconds", "stdout_bytes", "stderr_bytes", "memory_mb", "cpus", "pids", "tmpfs_mb"}
@@ -42,14 +43,13 @@ def checker_job(rulebook: Rulebook, checker: Checker, inputs: object) -> Json:
 
 
 def _job(config: Config, program: _Program, inputs: object) -> Json:
-    return {
-        "action": "run",
-        "image": config.runtime.image,
-        "entrypoint": encoded(program.bundle[program.source]["text"]),
-        "files": {path: encoded(record["text"]) for path, record in program.bundle.items()},
-        "stdin": encoded(canonical_json(inputs) + "\n"),
-        "limits": config.limits.model_dump(include=_JOB_LIMITS),
-    }
+    return job_to_run(
+        config.runtime.image,
+        program.bundle[program.source]["text"],
+        config.limits.model_dump(include=_JOB_LIMITS),
+        files={path: record["text"].encode() for path, record in program.bundle.items()},
+        stdin=canonical_json(inputs) + "\n",
+    )
 
 
 def as_if_printed(value: object) -> Json:
@@ -57,7 +57,7 @@ def as_if_printed(value: object) -> Json:
     return {
         "stopped": None,
         "exit_code": 0,
-        "stdout": encoded(canonical_json(value)),
+        "stdout": in_base64(canonical_json(value).encode()),
         "stderr": "",
         "seconds": 0,
     }
@@ -74,10 +74,6 @@ def report(chain: Chain, executions: Sequence[Json], elapsed_seconds: float) -> 
         "allotted_output_bytes": len(plan) * limits.output_bytes,
         "elapsed_seconds": elapsed_seconds,
     }
-
-
-def encoded(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()
 
 
 def _program(chain: Chain, request: Json) -> _Program:
@@ -135,11 +131,11 @@ def execution_of(config: Config, answer: Json) -> Json:
     }
 
 
-def _stream(in_base64: str, *, complete: bool) -> Json:
-    data, text = base64.b64decode(in_base64, validate=True), None
+def _stream(encoded: str, *, complete: bool) -> Json:
+    data, text = base64.b64decode(encoded, validate=True), None
     with suppress(UnicodeDecodeError):
         text = data.decode()
-    return {"base64": base64.b64encode(data).decode(), "utf8": text, "bytes": len(data), "complete": complete}
+    return {"base64": in_base64(data), "utf8": text, "bytes": len(data), "complete": complete}
 
 
 def validation(checker: Checker, execution: Json) -> Json:
