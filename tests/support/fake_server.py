@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -68,6 +69,15 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Cut:
+    """The first `share` of an answer's bytes. Then the connection breaks, or the body ends as if whole."""
+
+    answer: Answer
+    share: float
+    breaks: bool
+
+
 HANG_UP = object()
 
 
@@ -107,7 +117,7 @@ def slowly(seconds, judge=by_the_script):
 
 
 class FakeServer(ThreadedServer):
-    """Set `respond` to a function, plain or async, from `Asked` to `Answer`, `Raw` or `HANG_UP`."""
+    """Set `respond` to a function, plain or async, from `Asked` to `Answer`, `Raw`, `Cut` or `HANG_UP`."""
 
     def __init__(self, *, keep_requests=True):
         self.respond = by_the_script
@@ -142,9 +152,28 @@ class FakeServer(ThreadedServer):
         finally:
             self.in_flight -= 1
         if reply is HANG_UP:
-            request.transport.abort()
-            return web.Response()
+            return self._hang_up(request)
+        if isinstance(reply, Cut):
+            return await self._cut(request, self._answer(wire, asked, reply.answer), reply)
         return self._raw(reply) if isinstance(reply, Raw) else self._answer(wire, asked, reply)
+
+    def _hang_up(self, request):
+        if request.transport:
+            request.transport.abort()
+        return web.Response()
+
+    async def _cut(self, request, whole, cut):
+        part = whole.body[: int(len(whole.body) * cut.share)]
+        if not cut.breaks:
+            return web.Response(body=part, content_type=whole.content_type)
+        begun = web.StreamResponse(headers={"content-type": whole.content_type})
+        if whole.content_type != "text/event-stream":
+            begun.content_length = len(whole.body)
+        with suppress(ConnectionError):
+            await begun.prepare(request)
+            await begun.write(part)
+        self._hang_up(request)
+        return begun
 
     def _page(self, method, path):
         return Raw(200 if path in self.pages else 404, self.pages.get(path))

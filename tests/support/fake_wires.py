@@ -102,6 +102,9 @@ class Messages:
         ]
         return {"type": "message", "content": content, "stop_reason": self.finishes[finish], "usage": usage}
 
+    def add_logprobs(self, body, stream):
+        """This format has none."""
+
     def events(self, text, finish, usage):
         yield {"type": "message_start", "message": {"usage": usage and {**usage, "output_tokens": 1}}}
         yield {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "Hmm."}}

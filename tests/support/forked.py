@@ -6,19 +6,30 @@ import sys
 from importlib import import_module
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["verifier.cli.main", "verifier.cli.batch", "genai_prices.data"])
+_CONTEXT.set_forkserver_preload(
+    [
+        *("verifier.cli.main", "verifier.cli.batch", "verifier.cli.logs", "verifier.api.challenges"),
+        *("verifier.batch.audit", "genai_prices.data", "anyio._backends._asyncio", "tests.support.forked"),
+    ]
+)
 
 
-def forked(arguments, constants):
-    """Not yet started. `constants` gives values to set first, by their dotted names."""
-    return _CONTEXT.Process(target=_run, args=(arguments, constants, dict(os.environ)), daemon=True)
+def forked(arguments, constants, *, environ=os.environ, prepare=None):
+    """Not yet started. `constants` gives values to set first, by their dotted names.
+
+    `prepare` is called in the new process, just before the command.
+    """
+    return _CONTEXT.Process(target=_run, args=(arguments, constants, dict(environ), prepare), daemon=True)
 
 
-def _run(arguments, constants, environ):
+def _run(arguments, constants, environ, prepare):
     os.environ.clear()
     os.environ.update(environ)
     for dotted, value in constants.items():
         module, _, name = dotted.rpartition(".")
         setattr(import_module(module), name, value)
     sys.argv = ["llm-verifier", *arguments]
-    import_module("verifier.cli.main").main()
+    main = import_module("verifier.cli.main").main
+    if prepare:
+        prepare()
+    main()

@@ -22,6 +22,11 @@ class ThreadedServer:
         self._thread.join()
         self._loop.close()
 
+    def catch_up(self):
+        """Let the server take in what has been sent to it already."""
+        for _ in range(4):  # to accept, to read, to parse and to begin a handler
+            self._run(asyncio.sleep(0))
+
     def _run(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 

@@ -1,0 +1,154 @@
+"""What must hold after every start, and after the last. Each check yields what it finds wrong."""
+
+import signal
+from collections import Counter
+
+from tests.campaign.judges import STAMP
+from tests.campaign.plans import CTRL_C, CTRL_C_TWICE, FULL_DISK, KILL
+
+_VERDICTS = ("valid", "passed", "index")
+
+
+def after_a_start(clean, starts):
+    """`starts` is what was seen after each so far. The latest is checked."""
+    checks = (_results, _summary, _exit_status, _budget, _answers_are_kept, _nothing_is_asked_twice)
+    return [problem for check in checks for problem in check(clean, starts)]
+
+
+def after_the_last(clean, seen, audit):
+    problems = []
+    if seen.status or [row["status"] for row in seen.rows] != ["ok"] * len(clean.rows):
+        problems.append("one more run did not make every row ok")
+    if seen.files != clean.files:
+        problems.append(f"the files differ from the clean run's by {sorted(seen.files ^ clean.files)}")
+    if audit[0]:
+        problems.append(f"audit failed: {audit[1]}")
+    return problems
+
+
+def shows_a_lost_call(result):
+    """The two cases in which a verdict stands without a call that failed. The result must say so."""
+    votes = (result.get("panel") or {}).get("votes", ())
+    return any(vote.get("error") for vote in votes) or bool((result.get("escalation") or {}).get("error"))
+
+
+def _agrees(result, right):
+    if not shows_a_lost_call(result):
+        return result == right
+    if "escalation" in result:
+        return result | {"escalation": None} == right | {"escalation": None}
+    cast = {(vote["judge"], vote["repeat"], vote["candidate"]): vote for vote in right["panel"]["votes"]}
+    return all(result.get(name) == right.get(name) for name in _VERDICTS) and all(
+        vote.get("error") or cast.get((vote["judge"], vote["repeat"], vote["candidate"]), vote) == vote
+        for vote in result["panel"]["votes"]
+    )
+
+
+def _results(clean, starts):
+    seen, right = starts[-1], {row["id"]: row for row in clean.rows}
+    if seen.rows and [(row["id"], row["extra"]) for row in seen.rows] != [
+        (row["id"], row["extra"]) for row in clean.rows
+    ]:
+        yield "results.jsonl does not have the input's rows, in order"
+    for place, rows in (("results.jsonl", seen.rows), ("the journal", seen.stored_rows)):
+        for row in rows:
+            if row["status"] != "ok" and row["result"] is not None:
+                yield f"{row['id']} is {row['status']} in {place}, and has a result"
+            if row["status"] == "ok" and not (
+                row["result"] and _agrees(row["result"], right[row["id"]]["result"])
+            ):
+                yield f"{row['id']} in {place} is {row['result']}, not {right[row['id']]['result']}"
+    for row in seen.rows:
+        if (row["status"] == "error") != bool(row["error"]):
+            yield f"{row['id']} is {row['status']}, with the error {row['error']}"
+    judged = {row["id"] for row in seen.stored_rows if row["status"] == "ok"}
+    for name, score in seen.scores.items():
+        if name not in judged or score != clean.scores[name]:
+            yield f"{name} has the score file {score}"
+
+
+def _summary(clean, starts):
+    seen = starts[-1]
+    if not (summary := seen.summary):
+        if not {KILL, CTRL_C, CTRL_C_TWICE, FULL_DISK} & set(seen.blows):
+            yield "no summary was written"
+        return
+    counts = Counter(row["status"] for row in seen.rows)
+    errors = {(row["error"]["code"], row["id"]) for row in seen.rows if row["error"]}
+    agreements = {
+        "counts": Counter(summary["counts"]) == counts and summary["rows"] == len(seen.rows),
+        "errors": errors == {(code, name) for code, names in summary["errors"].items() for name in names},
+        "calls": summary["usage"]["calls"] == sum(row["usage"]["calls"] for row in seen.rows),
+        "reason for pending rows": bool(summary["stopped"]) or not counts["pending"],
+    }
+    if [row["result"] for row in seen.rows] == [row["result"] for row in clean.rows]:
+        figures = clean.summary.keys() - {"usage", "budget", "judges", "stopped"}
+        agreements |= {name: summary.get(name) == clean.summary[name] for name in figures}
+    yield from (
+        f"the summary disagrees with the rows: {name}" for name, holds in agreements.items() if not holds
+    )
+
+
+def _exit_status(clean, starts):
+    seen = starts[-1]
+    allowed = {0 if seen.summary and all(row["status"] == "ok" for row in seen.rows) else 2}
+    if {CTRL_C, CTRL_C_TWICE} & set(seen.blows):
+        # One that comes when the judging is over, or the disk full, may find nothing left to interrupt.
+        stopped = seen.summary and seen.summary["stopped"]
+        was_heeded = stopped and stopped["code"] == "interrupted"
+        allowed = {130} | (set() if was_heeded else allowed)
+    if KILL in seen.blows:
+        allowed.add(-signal.SIGKILL)
+    if seen.status not in allowed:
+        yield f"the exit status is {seen.status}, not one of {sorted(allowed)}"
+    if "Traceback" in seen.output or "a fault of ours" in seen.output:
+        yield "there is a traceback"
+
+
+def _budget(clean, starts):
+    """By the server's count, over all starts."""
+    seen, bills = starts[-1], [one.nanos for start in starts for one in start.served if one.nanos]
+    billed = {"calls": len(bills), "nanos": sum(bills)}
+    for name, limit in seen.limits.items():
+        if billed[name] > limit:
+            yield f"the budget is passed: {billed[name]} {name} of {limit}"
+    if seen.summary:
+        budget = seen.summary["budget"]
+        if (
+            budget["charged_calls"] < billed["calls"]
+            or round(budget["charged_usd"] * 10**9) < billed["nanos"]
+        ):
+            yield f"the server billed {billed}, more than the run has charged: {budget}"
+
+
+def _answers(seen):
+    return [attempt for attempt in seen.attempts if attempt.ending == "answered"]
+
+
+def _answers_are_kept(clean, starts):
+    seen, before = starts[-1], starts[-2] if starts[1:] else None
+    if before and not set(_answers(before)) <= set(_answers(seen)):
+        yield "the journal has lost an answer"
+    if KILL in seen.blows:
+        return
+    new = seen.attempts[len(before.attempts) if before else 0 :]
+    sent = sum(one.fault in (None, "missing usage") for one in seen.served)
+    kept = sum(one.ending == "answered" or one.code in ("provider_timeout", "cancelled") for one in new)
+    if kept < sent:
+        yield f"{sent} good replies were sent, and the journal accounts for {kept}"
+
+
+def _nothing_is_asked_twice(clean, starts):
+    answered = set()
+    for attempt in starts[-1].attempts:
+        if attempt.call in answered:
+            yield f"{attempt.call[:2]} was attempted again after its answer"
+        if attempt.ending == "answered":
+            answered.add(attempt.call)
+    if starts[1:]:
+        # Repeats of one prompt are one question to the server, so it is settled once all have an answer.
+        needed = Counter(one.stamp for one in clean.served)
+        held = Counter(stamp for one in _answers(starts[-2]) for stamp in set(STAMP.findall(one.reply)))
+        for one in starts[-1].served:
+            if held[one.stamp] >= needed[one.stamp] > 0:
+                yield f"the server was asked {one.stamp} again, though the journal held its answer"
