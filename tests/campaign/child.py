@@ -1,15 +1,17 @@
-"""What is done inside the command's process before it begins. It imports little, as it runs each time."""
+"""What is done inside the command's process. It imports little, as it runs each time."""
 
 import faulthandler
 import os
 import signal
 import sys
 import tempfile
+from contextlib import contextmanager
 
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "sqlite3.connect")
 
 
-def prepare(log, disk, harness):
+@contextmanager
+def watched(log, disk, harness):
     """Before the command touches a file on `disk`, it tells `harness` and waits. So a blow is well aimed."""
 
     def announce(event, arguments):
@@ -25,3 +27,7 @@ def prepare(log, disk, harness):
     tempfile.tempdir = None  # so that TMPDIR is read again
     if harness:
         sys.addaudithook(announce)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # what follows is the fork server's code

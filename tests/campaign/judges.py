@@ -64,6 +64,8 @@ class _Filler:
         if "anyOf" in node:
             options = [option for option in node["anyOf"] if option.get("type") != "null"]
             return self.value(name, self._draw.choice(options))
+        if name == "decision" and "requests" in node["properties"]:
+            return {"requests": [self.value("", node["properties"]["requests"]["items"])]}
         if "properties" in node:
             return {key: self.value(key, child) for key, child in node["properties"].items()}
         if "items" in node:

@@ -102,8 +102,8 @@ class Rig:
         environ = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH") if name in os.environ}
         environ |= dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "LLMV_COMPATIBLE_API_KEY"), key)
         environ |= {"TMPDIR": str(self.disk.path / "tmp"), "DOCKER_HOST": f"unix://{self._folder}/engine"}
-        prepare = partial(child.prepare, self._folder / "output", str(self.disk.path), line_to_harness)
-        return forked(list(map(str, words)), _CONSTANTS, environ=environ, prepare=prepare)
+        watched = partial(child.watched, self._folder / "output", str(self.disk.path), line_to_harness)
+        return forked(list(map(str, words)), _CONSTANTS, environ=environ, around=watched)
 
     def _output(self):
         return (self._folder / "output").read_text()

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tests.support.challenges import EXAMPLES, change
+from tests.support.challenges import EXAMPLES
 from tests.support.stepping import PLAN
 
 PROVIDERS = {"chat": "compatible", "responses": "openai-responses", "messages": "anthropic"}
@@ -97,7 +97,6 @@ class Rows:
 class Submissions:
     example: str
     count: int
-    config: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
     needs_docker: bool = False
     task = "challenge"
@@ -109,12 +108,13 @@ class Submissions:
         edits = {
             "provider": {"model": model, "max_completion_tokens": setting.output_limit, "timeout_seconds": 2},
             # The most that a challenge may allow. Faults that spend these totals fail a row for good.
-            "limits": {"total_provider_requests": 64, "total_review_tokens": 2**21},
+            "limits": {
+                "total_provider_requests": 64,
+                **({"total_review_tokens": 2**21} if "judging" in config else {}),
+            },
             **({"runtime": {"image": image, "platform": "linux/amd64"}} if self.needs_docker else {}),
         }
-        for path, value in (edits | self.config).items():
-            change(config, path, value)
-        _written(root / "verifier.json", config)
+        _written(root / "verifier.json", config | edits)
         for n in range(self.count):
             entry = shutil.copytree(root / "submission", folder / f"entries/e{n}")
             manifest = json.loads((entry / "submission.json").read_text())

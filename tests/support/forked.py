@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -14,15 +15,15 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def forked(arguments, constants, *, environ=os.environ, prepare=None):
+def forked(arguments, constants, *, environ=os.environ, around=nullcontext):
     """Not yet started. `constants` gives values to set first, by their dotted names.
 
-    `prepare` is called in the new process, just before the command.
+    `around` gives a context manager, in which the new process runs the command.
     """
-    return _CONTEXT.Process(target=_run, args=(arguments, constants, dict(environ), prepare), daemon=True)
+    return _CONTEXT.Process(target=_run, args=(arguments, constants, dict(environ), around), daemon=True)
 
 
-def _run(arguments, constants, environ, prepare):
+def _run(arguments, constants, environ, around):
     os.environ.clear()
     os.environ.update(environ)
     for dotted, value in constants.items():
@@ -30,6 +31,5 @@ def _run(arguments, constants, environ, prepare):
         setattr(import_module(module), name, value)
     sys.argv = ["llm-verifier", *arguments]
     main = import_module("verifier.cli.main").main
-    if prepare:
-        prepare()
-    main()
+    with around():
+        main()
