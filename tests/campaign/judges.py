@@ -70,7 +70,7 @@ class _Filler:
             return {key: self.value(key, child) for key, child in node["properties"].items()}
         if "items" in node:
             return self._items(name, node["items"])
-        if name == "outcome":
+        if name == "outcome" and "dismissed" in node["enum"]:
             return "dismissed" if self._accepts else "confirmed"
         if "enum" in node:
             return self._draw.choice(node["enum"])

@@ -24,7 +24,7 @@ from verifier.challenge.reviewing.selection import selection_for
 from verifier.challenge.reviewing.sitting import Sitting
 from verifier.challenge.running.evidence import as_if_printed
 from verifier.challenge.running.rounds import run_round
-from verifier.tasks.revision import implementation
+from verifier.tasks.revision import revision
 from verifier.tasks.runner import Execute
 from verifier.tasks.strict_json import same
 from verifier.tasks.task import Fields, Planned, Task
@@ -122,7 +122,7 @@ class ChallengeTask(Task[Scored]):
                 self._rulebook.digest,
                 submission.digest,
                 self._salt_digest,
-                implementation()["content_sha256"],
+                revision(),
             ]
             stamp = await run.once("intake", inputs, later(new_stamp, self._rulebook, self._salt))
             return begin(self._rulebook, submission, stamp)

@@ -1,0 +1,29 @@
+import os
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from tests.campaign.campaign import Campaign
+from tests.campaign.rig import open_rig
+
+
+def _campaign(image):
+    with ExitStack() as stack:
+        try:
+            rig = stack.enter_context(open_rig(image))
+        except (OSError, subprocess.CalledProcessError):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the right to mount a tmpfs")
+        yield Campaign(rig)
+
+
+@pytest.fixture(scope="module")
+def campaign():
+    yield from _campaign(None)
+
+
+@pytest.fixture
+def campaign_with_docker(image):
+    if not os.environ.get("DOCKER_HOST", "").startswith("unix://"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs DOCKER_HOST to name a socket")
+    yield from _campaign(image)
