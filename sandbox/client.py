@@ -11,7 +11,8 @@ from aiodocker import Docker, DockerError
 
 from sandbox.job import SandboxError
 
-FAILURES = (DockerError, aiohttp.ClientError, OSError, ValueError, LookupError)
+# aiodocker asserts that a stream is still connected.
+FAILURES = (DockerError, aiohttp.ClientError, OSError, ValueError, LookupError, AssertionError)
 START_ADVICE = "Start Docker, or set DOCKER_HOST to its socket. Submitted code is never run without it."
 
 

@@ -1,11 +1,14 @@
 """One container's life: made under a name chosen first, watched, and removed whatever happens."""
 
+import asyncio
 import base64
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal
 
 import anyio
 from aiodocker import Docker, DockerError
+from aiodocker.containers import DockerContainer
 from aiodocker.stream import Stream
 
 from sandbox.client import FAILURES, step
@@ -30,37 +33,63 @@ async def execute(docker: Docker, name: str, config: dict[str, Any], job: Job) -
     ):
         container = await docker.containers.create(config, name=name)
 
+    seconds = job.limits.run_seconds + 2 * STEP_SECONDS
+    with step("docker_execution_failed", "follow a container", _HEALTH_ADVICE, seconds=seconds):
+        async with _unbroken_contact(container):
+            return await _follow(container, job)
+
+
+@asynccontextmanager
+async def _unbroken_contact(container: DockerContainer) -> AsyncIterator[None]:
+    """Raises `ConnectionError` if the engine was out of reach at any time within the block.
+
+    A stream that breaks looks just like one that has ended, so part of an output would pass for all of it.
+    A request that the engine answers only when the container is removed does show a break.
+    """
+    witness = asyncio.create_task(container.wait(condition="removed"))
+    try:
+        yield
+        if witness.done():
+            raise ConnectionError("the connection broke, or something else removed the container")
+    finally:
+        witness.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(witness, return_exceptions=True)
+
+
+async def _follow(container: DockerContainer, job: Job) -> tuple[Execution, bool]:
     streams = {_STDOUT: bytearray(), _STDERR: bytearray()}
     caps = {_STDOUT: job.limits.stdout_bytes, _STDERR: job.limits.stderr_bytes}
     stopped: Literal["timeout", "output_limit"] | None = "timeout"
-    seconds = job.limits.run_seconds + 2 * STEP_SECONDS
-    with step("docker_execution_failed", "follow a container", _HEALTH_ADVICE, seconds=seconds):
-        async with container.attach(stdin=True, stdout=True, stderr=True) as output:
-            await output.write_in(job.stdin)
-            _end_input(output)
-            with step("docker_start_failed", "start a container", _START_ADVICE, seconds=STEP_SECONDS):
-                await container.start()
-            began = anyio.current_time()
-            with anyio.move_on_after(job.limits.run_seconds):
-                if await _drain(output, streams, caps):
-                    ended = await container.wait()
-                    stopped = None
-                else:
-                    stopped = "output_limit"
-        elapsed = min(anyio.current_time() - began, job.limits.run_seconds)
-        if stopped:
-            with suppress(DockerError):  # it may have just ended
-                await container.kill(signal="SIGKILL")
-            ended = await container.wait()
-        state, code = (await container.show())["State"], ended["StatusCode"]
-        if ended.get("Error") or state["Status"] != "exited":
-            raise ValueError(ended.get("Error") or "something else is removing it")
+    outlived_its_output = False
+    async with container.attach(stdin=True, stdout=True, stderr=True) as output:
+        await output.write_in(job.stdin)
+        _end_input(output)
+        with step("docker_start_failed", "start a container", _START_ADVICE, seconds=STEP_SECONDS):
+            await container.start()
+        began = anyio.current_time()
+        with anyio.move_on_after(job.limits.run_seconds):
+            if await _drain(output, streams, caps):
+                outlived_its_output = (await container.show())["State"]["Running"]
+                ended = await container.wait()
+                stopped = None
+            else:
+                stopped = "output_limit"
+    elapsed = min(anyio.current_time() - began, job.limits.run_seconds)
+    if stopped:
+        with suppress(DockerError):  # it may have just ended
+            await container.kill(signal="SIGKILL")
+        ended = await container.wait()
+    state, code = (await container.show())["State"], ended["StatusCode"]
+    if ended.get("Error") or state["Status"] != "exited":
+        raise ValueError(ended.get("Error") or "something else is removing it")
     # A kill that was not ours, or a timeout of a program that had ended while the engine was stalled.
-    doubtful = (
+    oddly_ended = (
         code != _KILLED if stopped == "timeout" else code == _KILLED and not (stopped or state["OOMKilled"])
     )
     stdout, stderr = (base64.b64encode(streams[number]).decode() for number in (_STDOUT, _STDERR))
-    return Execution(stopped=stopped, exit_code=code, stdout=stdout, stderr=stderr, seconds=elapsed), doubtful
+    execution = Execution(stopped=stopped, exit_code=code, stdout=stdout, stderr=stderr, seconds=elapsed)
+    return execution, oddly_ended or outlived_its_output
 
 
 def _end_input(stream: Stream) -> None:

@@ -20,8 +20,8 @@ from sandbox.job import Execution, Job, SandboxError
 
 PREFLIGHT_SECONDS = 10
 _PULL_SECONDS = 180
-# At most two connections a running job, within aiodocker's pool of 100.
-_MOST_CORES = 40
+# At most three connections a running job, within aiodocker's pool of 100.
+_MOST_CORES = 32
 # Every step has a timeout, and together they stay under this.
 _GRACE_SECONDS = 10 * container.STEP_SECONDS
 _SCRATCH_PREFIX = "llmv-snapshots-"

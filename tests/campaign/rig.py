@@ -14,10 +14,10 @@ from pathlib import Path
 
 from tests.campaign import child, evidence
 from tests.campaign.disk import small_disk
-from tests.campaign.engine import EngineProxy
 from tests.campaign.plans import CTRL_C_TWICE, ENGINE_GONE, FULL_DISK, KILL, OUTAGES
 from tests.campaign.replies import Provider
 from tests.campaign.scenarios import PROVIDERS, SCENARIOS
+from tests.support.engine_proxy import EngineProxy
 from tests.support.fake_server import FakeServer, error
 from tests.support.forked import forked
 
@@ -65,7 +65,7 @@ class Rig:
         # What a killed start sent may arrive late, and must not be put down to this one.
         self._server.respond = lambda asked: provider(asked) if key in str(asked.headers) else error(400, "")
         if self.engine:
-            self.engine.on_message = partial(blows.count, "engine")
+            self.engine.on_message = lambda _: blows.count("engine")
         earlier_summary = evidence.version_of(self._run / "summary.json")
         with ours, theirs:
             status = _follow(process, ours, blows)

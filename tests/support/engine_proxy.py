@@ -7,19 +7,23 @@ from tests.support.serving import ThreadedServer
 
 
 class EngineProxy(ThreadedServer):
-    """`on_message` is called before each piece that either side sends is passed on."""
+    """`on_message` is given each piece that either side sends, before it is passed on."""
 
     def __init__(self, socket, engine_socket):
         self.socket, self._engine_socket = socket, engine_socket
-        self.on_message = lambda: None
+        self.on_message = lambda piece: None
         self._is_away = False
-        self._writers = set()
+        self._writers, self._speaking = set(), None
 
     def cut(self, *, stays_away):
         """Every connection breaks. For `on_message` to call."""
         self._is_away = stays_away
         for writer in self._writers:
             writer.transport.abort()
+
+    def cut_one(self):
+        """Only the connection of the piece at hand breaks."""
+        self._speaking.transport.abort()
 
     def restore(self):
         self._is_away = False
@@ -44,7 +48,8 @@ class EngineProxy(ThreadedServer):
     async def _pass_on(self, reader, writer):
         with suppress(OSError):
             while piece := await reader.read(65536):
-                self.on_message()
+                self._speaking = writer
+                self.on_message(piece)
                 if writer.is_closing():
                     return
                 writer.write(piece)
