@@ -21,6 +21,7 @@ from verifier.challenge.dialect.loading import CONFIG, SUBMISSION, keep_outside,
 from verifier.challenge.dialect.rulebook import Rulebook
 from verifier.challenge.dialect.submission import Submission, make_submission
 from verifier.challenge.dialect.tree import Tree
+from verifier.tasks.jobs import job_to_pull
 from verifier.tasks.runner import RunnerClient
 
 _MOST_BYTES = 4 * 2**20
@@ -66,7 +67,7 @@ async def run_checker_tests(root: Place, *, pull: bool = False, runner: Place | 
     cases = read_cases(_optional(tree, CHECKER_TESTS), rulebook.config)
     async with RunnerClient(runner) as client:
         if pull and cases:
-            await client.execute({"action": "pull", "image": rulebook.config.runtime.image})
+            await client.execute(job_to_pull(rulebook.config.runtime.image))
         await run_cases(cases, rulebook, client.execute)
     return {"passed": len(cases)}
 

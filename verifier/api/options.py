@@ -61,6 +61,13 @@ class JudgeOptions(_Group):
     escalate_profile: str | Path | None = None
 
 
+def asks_for_a_vote(options: Mapping[str, Any]) -> bool:
+    """From the fields of `JudgeOptions`, among any others."""
+    models = options.get("model") or ()
+    has_several = not isinstance(models, str) and not callable(models) and len(models) > 1
+    return has_several or options.get("panel") is not None or bool(options.get("all_votes"))
+
+
 class CallOptions(_Group):
     """How each judge is called, where its profile does not say."""
 

@@ -23,6 +23,7 @@ from verifier.challenge.verification import continued, verified
 from verifier.report.dossiers import DossierSource
 from verifier.report.page.directory import offer_report
 from verifier.report.page.files import check_not_taken, is_report
+from verifier.tasks.jobs import job_to_pull
 from verifier.tasks.runner import RunnerClient
 
 __all__ = [
@@ -63,7 +64,7 @@ async def prepare_runtime(
         else chain.submission.manifest.experiments or config.checkers
     ):
         async with RunnerClient(runner) as client:
-            await client.execute({"action": "pull", "image": config.runtime.image})
+            await client.execute(job_to_pull(config.runtime.image))
 
 
 async def experiments(

@@ -22,7 +22,7 @@ from committee.review.escalation import SALT_VARIABLE
 from committee.review.files import read_text
 from committee.review.profiles import load_profile
 from verifier.api.logprobs import for_logprobs
-from verifier.api.options import CallOptions, CodeOptions, JudgeOptions, ScoringOptions
+from verifier.api.options import CallOptions, CodeOptions, JudgeOptions, ScoringOptions, asks_for_a_vote
 from verifier.api.panels import VOTERS, plain_panel, read_panel, voter_for, with_models, with_seats
 from verifier.review.task import ReviewTask
 from verifier.scoring.evidence.intake import Intake
@@ -87,7 +87,7 @@ class Tasks:
         self._call_settings = self._calls.model_dump(exclude={"context_tokens"}, exclude_none=True)
         self._stronger = judges.escalate_model and self._name(judges.escalate_model)
         self.models = replace(host, commands=commands, functions=self._functions)
-        self._is_vote = bool(self._panel or judges.all_votes or len(self._models) > 1)
+        self._is_vote = asks_for_a_vote(dict(judges))
         if not self._is_vote and (self._stronger or judges.escalate_profile or judges.force_panel):
             raise InputError(
                 "invalid_option", "Only a panel is escalated or forced. Give --panel, or several models."

@@ -7,9 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from committee.calls.errors import InputError
 from verifier.cli.judging import with_judging_options
-from verifier.cli.options import Config, Evaluation, LogJson, Root, Runner, Verbose, given, option
+from verifier.cli.options import (
+    Config,
+    Evaluation,
+    LogJson,
+    Root,
+    Runner,
+    Verbose,
+    given,
+    given_challenge,
+    option,
+)
 from verifier.cli.terminal import say, warn
 
 if TYPE_CHECKING:
@@ -38,15 +47,11 @@ def doctor(
     from verifier.api.doctor.examination import examine
     from verifier.cli.logs import configure_logs
 
-    if (config or evaluation) and not root:
-        raise InputError(
-            "invalid_option", "--config and --evaluation are a challenge's. Give its --root DIR."
-        )
+    challenge = given_challenge(root, config, evaluation)
     configure_logs(verbose=verbose, as_json=log_json)
     # The scheduler announces retries that a trial may not make, and the fault has a line of its own.
     for handler in logging.getLogger("committee").handlers:
         handler.addFilter(lambda record: not record.getMessage().startswith("Trying again"))
-    challenge = given(root=root, config=config, evaluation=evaluation)
     diagnosis = anyio.run(examine, options | given(runner=runner), challenge, os.environ, _announce)
     is_sound = not diagnosis.count(Status.FAILED)
     say(json.dumps({"ok": is_sound, **diagnosis.model_dump()}) if as_json else _as_text(diagnosis))

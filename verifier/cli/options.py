@@ -65,6 +65,14 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def given_challenge(root: Path | None, config: str | None, evaluation: str | None) -> dict[str, Any]:
+    if (config or evaluation) and not root:
+        raise InputError(
+            "invalid_option", "--config and --evaluation are a challenge's. Give its --root DIR."
+        )
+    return given(root=root, config=config, evaluation=evaluation)
+
+
 def pairs(form: str, values: list[str] | None) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for value in values or ():

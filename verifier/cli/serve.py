@@ -19,6 +19,7 @@ from verifier.cli.options import (
     Verbose,
     allow_sockets,
     given,
+    given_challenge,
     needs_extra,
     option,
 )
@@ -70,10 +71,7 @@ def serve(
         raise InputError(
             "invalid_option", "A service fetches nothing for its clients. Drop --allow-url-images."
         )
-    if (config or evaluation) and not root:
-        raise InputError(
-            "invalid_option", "--config and --evaluation are a challenge's. Give its --root DIR."
-        )
+    challenge = given_challenge(root, config, evaluation)
     configure_logs(verbose=verbose, as_json=log_json)
     allow_sockets()
     clients, queue = load_clients(tokens, os.environ), Queue(max_queued_rows, max_queued_jobs)
@@ -87,7 +85,7 @@ def serve(
         opening,
         server.Door(host, port, clients, max_body_mb * 2**20, queue),
         options | given(journal=journal, runner=runner),
-        given(root=root, config=config, evaluation=evaluation),
+        challenge,
         os.environ,
         lambda url: say(f"Listening on {url}"),
     )

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from committee.calls.errors import VerifierError
-from committee.calls.text import encodable, shortened
+from committee.calls.text import shortened
 from verifier.service import pages, routes
 from verifier.service.clients import Clients
 from verifier.service.guard import Guard, refusal
@@ -64,6 +64,6 @@ def _first_fault(invalid: RequestValidationError) -> Refused:
     if not path:
         message = "Send a JSON object with `task` and `rows`, as Content-Type: application/json."
         return Refused(422, "invalid_request", message)
-    field = shortened(encodable(".".join(map(str, path[:2]))), 100)
+    field = shortened(".".join(map(str, path[:2])), 100)
     row = path[1] if path[0] == "rows" and len(path) > 1 else None
     return Refused(422, "invalid_request", f"{field}: {first['msg']}.", row=row, field=field)

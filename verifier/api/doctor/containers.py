@@ -1,6 +1,5 @@
 """Whether the sandbox holds, as small programs find it from inside their own containers."""
 
-import base64
 import json
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -10,9 +9,9 @@ from committee.calls.shapes import Json
 from committee.calls.text import packaged_text, shortened
 from verifier.api.doctor.checks import Check, Section, broken, not_checked, ok
 from verifier.api.doctor.subjects import SandboxUse
+from verifier.tasks.jobs import KILLED, job_to_run, printed
 from verifier.tasks.runner import Execute
 
-_KILLED = 137
 _OF_THE_IMAGE = ("docker_image_or_daemon_unavailable", "docker_start_failed")
 # The programs' own needs. A challenge's time and output may be too little for them, and prove nothing more.
 _ROOM = {"run_seconds": 20, "stdout_bytes": 4096, "stderr_bytes": 4096}
@@ -31,31 +30,31 @@ _Reader = Callable[[Json, Json], _Finding]
 
 
 def _user(execution: Json, _: Json) -> _Finding:
-    uid = _printed(execution)["uid"]
+    uid = _reported(execution)["uid"]
     return _Finding(uid != 0, f"Programs run as user {uid}.", _ISOLATION_FIX)
 
 
 def _network(execution: Json, _: Json) -> _Finding:
-    names = _printed(execution)["interfaces"]
+    names = _reported(execution)["interfaces"]
     seen = f"Programs can use {', '.join(names)}." if names else "No interface is up but loopback."
     return _Finding(not names, seen, _ISOLATION_FIX)
 
 
 def _root(execution: Json, _: Json) -> _Finding:
-    holds = _printed(execution)["root_is_read_only"]
+    holds = _reported(execution)["root_is_read_only"]
     return _Finding(holds, f"The root is mounted {'read-only' if holds else 'writable'}.", _ISOLATION_FIX)
 
 
 def _memory(execution: Json, limits: Json) -> _Finding:
-    if not _printed(execution)["began"] or execution["stopped"] or execution["exit_code"] not in (0, _KILLED):
+    if not _reported(execution)["began"] or execution["stopped"] or execution["exit_code"] not in (0, KILLED):
         raise LookupError
-    holds = execution["exit_code"] == _KILLED
+    holds = execution["exit_code"] == KILLED
     seen = f"A program that went past {limits['memory_mb']:,} MB was {'killed' if holds else 'not killed'}."
     return _Finding(holds, seen, _CGROUP_FIX.format("memory"))
 
 
 def _processes(execution: Json, limits: Json) -> _Finding:
-    count = _printed(execution)["processes"]
+    count = _reported(execution)["processes"]
     seen = f"A program got {count} processes, and the limit is {limits['pids']}."
     return _Finding(count <= limits["pids"], seen, _CGROUP_FIX.format("pids"))
 
@@ -63,7 +62,7 @@ def _processes(execution: Json, limits: Json) -> _Finding:
 def _time(execution: Json, limits: Json) -> _Finding:
     if not execution["stopped"] and execution["exit_code"]:
         raise LookupError
-    holds = (execution["stopped"], execution["exit_code"]) == ("timeout", _KILLED)
+    holds = (execution["stopped"], execution["exit_code"]) == ("timeout", KILLED)
     seen = f"A program that went past {limits['run_seconds']} s was {'killed' if holds else 'not killed'}."
     return _Finding(holds, seen, "Check the engine's log and the host's load, then try again.")
 
@@ -81,8 +80,9 @@ async def examine_sandbox(execute: Execute, use: SandboxUse) -> Section:
     checks = [ok("engine", "It answers."), ok("image", use.image)]
     for number, (program, (own_limits, readers)) in enumerate(_PROGRAMS.items()):
         limits = use.limits.model_dump(include={"memory_mb", "cpus", "pids", "tmpfs_mb"}) | own_limits
+        source = packaged_text(__package__, f"programs/{program}.py")
         try:
-            execution = await execute(_job(program, use.image, limits))
+            execution = await execute(job_to_run(use.image, source, limits, stdin=json.dumps(limits)))
         except VerifierError as error:
             if number == 0:
                 return Section(subject=use.title, checks=_nothing_runs(error, use))
@@ -90,19 +90,6 @@ async def examine_sandbox(execute: Execute, use: SandboxUse) -> Section:
         else:
             checks += [_check(name, read, execution, limits, use) for name, read in readers.items()]
     return Section(subject=use.title, checks=tuple(checks))
-
-
-def _job(program: str, image: str, limits: Json) -> Json:
-    source = packaged_text(__package__, f"programs/{program}.py")
-    entrypoint, stdin = (base64.b64encode(text.encode()).decode() for text in (source, json.dumps(limits)))
-    return {
-        "action": "run",
-        "image": image,
-        "entrypoint": entrypoint,
-        "files": {},
-        "stdin": stdin,
-        "limits": limits,
-    }
 
 
 def _nothing_runs(error: VerifierError, use: SandboxUse) -> tuple[Check, ...]:
@@ -122,12 +109,12 @@ def _check(name: str, read: _Reader, execution: Json, limits: Json, use: Sandbox
         holds, seen, fix = read(execution, limits)
     except (LookupError, ValueError):
         ending = execution["stopped"] or f"exit {execution['exit_code']}"
-        said = shortened(base64.b64decode(execution["stderr"]).decode(errors="replace")[-200:])
+        said = shortened(printed(execution, "stderr")[-200:])
         cause = f"The program that looks did not finish ({': '.join(filter(None, [ending, said]))})."
         fix = "Use an image with Python 3 and its standard library, on a host that is not overloaded."
         return broken(name, f"{cause} {fix}", needed=use.needed)
     return ok(name, seen) if holds else broken(name, f"{seen} {fix}", needed=use.needed)
 
 
-def _printed(execution: Json) -> Json:
-    return dict(json.loads(base64.b64decode(execution["stdout"])))
+def _reported(execution: Json) -> Json:
+    return dict(json.loads(printed(execution, "stdout")))
