@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from committee.calls.errors import InputError
-from committee.review.escalation import SALT_VARIABLE
+from committee.review.escalation import salt_in
 from verifier.api.files import real
 from verifier.api.options import ReviewOptions, flag_of
 from verifier.api.plan import Plan, host_settings
@@ -61,4 +61,4 @@ def challenge_task(
         tree or Tree(challenge["root"]), challenge.get("config", CONFIG), evaluation, model
     )
     rulebook.check_real_models()
-    return ChallengeTask(rulebook, execute, environ.get(SALT_VARIABLE) or None)
+    return ChallengeTask(rulebook, execute, salt_in(environ))

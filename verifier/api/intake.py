@@ -10,7 +10,7 @@ from typing import Any, NotRequired, TypedDict, Unpack
 from committee.calls.errors import InputError
 from committee.calls.shapes import Json
 from committee.calls.text import canonical_json
-from committee.review.escalation import SALT_VARIABLE
+from committee.review.escalation import salt_in
 from verifier.api import files
 from verifier.api.files import Place
 from verifier.api.git import is_checked_out
@@ -134,7 +134,7 @@ async def workflow_prepare(
 
 
 def salt() -> str | None:
-    return os.environ.get(SALT_VARIABLE) or None
+    return salt_in(os.environ)
 
 
 def written(chain: Chain, out: Place) -> Json:

@@ -10,7 +10,7 @@ from committee.calls.allowance import Receipt
 from committee.calls.errors import InputError, VerifierError
 from committee.calls.model import worth_warming
 from committee.calls.shapes import Json
-from committee.review.escalation import SALT_VARIABLE
+from committee.review.escalation import salt_in
 from committee.scheduling.live import LiveRun
 from verifier.api import files
 from verifier.api.files import Place
@@ -34,7 +34,7 @@ async def review(
     failure_out = Path(options.get("failure_out") or f"{out}.failure.json")
     files.clear([out, failure_out], [*inputs, resume])
     chain = await read()
-    sitting = Sitting(chain, selection_for(chain, os.environ.get(SALT_VARIABLE) or None), live=True)
+    sitting = Sitting(chain, selection_for(chain, salt_in(os.environ)), live=True)
     if resume and not sitting.selection:
         message = "--resume is for escalations. Run the same command without it: the journal has the answers."
         raise InputError("resume_requires_escalation", message)

@@ -18,7 +18,7 @@ from committee.providers.command import command_name, parse_command
 from committee.providers.function import JudgeFunction, function_name
 from committee.providers.models import ModelSettings
 from committee.review.catalogs import DEFAULT_PROFILE
-from committee.review.escalation import SALT_VARIABLE
+from committee.review.escalation import salt_in
 from committee.review.files import read_text
 from committee.review.profiles import load_profile
 from verifier.api.logprobs import for_logprobs
@@ -161,7 +161,7 @@ class Tasks:
 
     def _review(self, kind: type[ReviewTask], models: Sequence[str], profile: str | Path) -> ReviewTask:
         defaults = self._call_settings | ({"model": models[0]} if models else {})
-        return kind(load_profile(profile, defaults), self._rules, self._environ.get(SALT_VARIABLE) or None)
+        return kind(load_profile(profile, defaults), self._rules, salt_in(self._environ))
 
     def _scores(
         self, kind: type[ScoringTask[Any]], models: Sequence[str], options: ScoringOptions, **usual: Any

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from committee.calls.money import NANO, Charge
+from committee.calls.money import NANO
 from committee.calls.usage import Tally
 from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
@@ -35,7 +35,7 @@ class Share:
             grant.max_concurrent_calls or math.inf,
             math.inf if grant.max_calls is None else grant.max_calls,
             math.inf if grant.max_cost is None else round(grant.max_cost * NANO),
-            Charge(spent.calls, spent.confirmed + spent.unconfirmed),
+            spent.charged,
             name=f"client {client}",
             advice="Have this token's budget raised to go on.",
         )
