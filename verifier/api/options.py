@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypedDict
+from typing import Annotated, Any, Literal, TypedDict, TypeVar
 
 from pydantic import Field, SkipValidation, ValidationError
 
@@ -38,9 +38,13 @@ class _Group(Record):
             name = str(error["loc"][0])
             raise InputError("invalid_option", f"{name} ({flag_of(name)}): {error['msg']}.") from None
 
-    def updated(self, options: Mapping[str, Any]) -> Self:
-        own = {name: value for name, value in options.items() if name in type(self).model_fields}
-        return type(self)(**{**dict(self), **own})
+
+GroupT = TypeVar("GroupT", bound=_Group)
+
+
+def updated(group: GroupT, options: Mapping[str, Any]) -> GroupT:
+    own = {name: value for name, value in options.items() if name in type(group).model_fields}
+    return type(group)(**{**dict(group), **own})
 
 
 class JudgeOptions(_Group):
@@ -115,7 +119,21 @@ class CodeOptions(_Group):
     runner: str | Path | None = None
 
 
-class Options(TypedDict, total=False):
+class ServiceOptions(TypedDict, total=False):
+    """What a service lets its client choose. The judges and the limits are the service's own."""
+
+    criteria: Criteria | None
+    scale: tuple[int, int] | str | None
+    pass_at: float | None
+    n_evaluations: int | None
+    pivots: int
+    seed: int
+    mode: Mode
+    overflow: Overflow
+    secrets: Secrets
+
+
+class Options(ServiceOptions, total=False):
     """Each option may be given by itself or in its group. By itself, it wins."""
 
     journal: str | Path | None
@@ -144,37 +162,14 @@ class Options(TypedDict, total=False):
     max_cost: float | None
     max_calls: int | None
     prices: Mapping[str, tuple[float, float]]
-    criteria: Criteria | None
-    scale: tuple[int, int] | str | None
-    pass_at: float | None
-    n_evaluations: int | None
-    pivots: int
-    seed: int
-    mode: Mode
     judge_commands: Sequence[str | Sequence[str]]
     prefill: bool | None
     top_logprobs: int
-    overflow: Overflow
-    secrets: Secrets
     allow_url_images: bool
     run_code: bool
     code_seconds: int
     runtime_image: str
     runner: str | Path | None
-
-
-class ServiceOptions(TypedDict, total=False):
-    """What a service lets its client choose. The judges and the limits are the service's own."""
-
-    criteria: Criteria | None
-    scale: tuple[int, int] | str | None
-    pass_at: float | None
-    n_evaluations: int | None
-    pivots: int
-    seed: int
-    mode: Mode
-    overflow: Overflow
-    secrets: Secrets
 
 
 class LoopArguments(TypedDict, total=False):

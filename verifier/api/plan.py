@@ -12,7 +12,7 @@ from committee.calls.money import NANO, Price
 from committee.journal.reader import FILE_NAME
 from committee.providers.models import ModelSettings
 from committee.providers.targets import Host
-from verifier.api.options import CallOptions, JudgeOptions, LimitOptions
+from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, updated
 from verifier.api.tasks import Tasks
 from verifier.batch.session import Limits, Session
 from verifier.tasks.task import Task
@@ -64,9 +64,9 @@ def expanded(path: str | Path) -> Path:
 
 def host_settings(options: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[ModelSettings, Limits]:
     """Addresses, prices, the cap and the budget, which no profile or challenge can set."""
-    judges: JudgeOptions = options.get("judges", JudgeOptions()).updated(options)
-    calls: CallOptions = options.get("calls", CallOptions()).updated(options)
-    limits: LimitOptions = options.get("limits", LimitOptions()).updated(options)
+    judges: JudgeOptions = updated(options.get("judges", JudgeOptions()), options)
+    calls: CallOptions = updated(options.get("calls", CallOptions()), options)
+    limits: LimitOptions = updated(options.get("limits", LimitOptions()), options)
     endpoints = {name.lower(): url for name, url in judges.endpoints.items()}
     host = Host(dict(environ), judges.base_url or environ.get("LLMV_BASE_URL"), endpoints)
     prices = {name: Price.flat(*rates) for name, rates in limits.prices.items()}

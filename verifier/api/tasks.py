@@ -22,7 +22,14 @@ from committee.review.escalation import salt_in
 from committee.review.files import read_text
 from committee.review.profiles import load_profile
 from verifier.api.logprobs import for_logprobs
-from verifier.api.options import CallOptions, CodeOptions, JudgeOptions, ScoringOptions, asks_for_a_vote
+from verifier.api.options import (
+    CallOptions,
+    CodeOptions,
+    JudgeOptions,
+    ScoringOptions,
+    asks_for_a_vote,
+    updated,
+)
 from verifier.api.panels import VOTERS, plain_panel, read_panel, voter_for, with_models, with_seats
 from verifier.review.task import ReviewTask
 from verifier.scoring.evidence.intake import Intake
@@ -67,11 +74,11 @@ class Tasks:
     ) -> None:
         """The rows of a task that `is_confined` can name no file and no address."""
         self._folder = None if is_confined else Path()
-        judges: JudgeOptions = options.get("judges", JudgeOptions()).updated(options)
+        judges: JudgeOptions = updated(options.get("judges", JudgeOptions()), options)
         self._judges = judges
-        self._calls: CallOptions = options.get("calls", CallOptions()).updated(options)
-        self._scoring: ScoringOptions = options.get("scoring", ScoringOptions()).updated(options)
-        self._code: CodeOptions = options.get("code", CodeOptions()).updated(options)
+        self._calls: CallOptions = updated(options.get("calls", CallOptions()), options)
+        self._scoring: ScoringOptions = updated(options.get("scoring", ScoringOptions()), options)
+        self._code: CodeOptions = updated(options.get("code", CodeOptions()), options)
         self.runner = RunnerClient(self._code.runner, host.host.environ)  # it starts with its first job
         self._execute = run_nothing if is_rehearsal else self.runner.execute
         self._environ = host.host.environ
@@ -116,7 +123,7 @@ class Tasks:
         """With `one_kind_of_judge`, programs judge only in discrete mode, or for want of a model."""
         check_task_name(name)
         if (key := (name, one_kind_of_judge, repr(sorted(for_this_call.items())))) not in self._made:
-            options, judges = self._scoring.updated(for_this_call), self._named
+            options, judges = updated(self._scoring, for_this_call), self._named
             if one_kind_of_judge:
                 programs = list(self.models.commands)
                 judges = programs or self._models if options.mode == "discrete" else self._models or programs

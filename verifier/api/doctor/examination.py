@@ -20,7 +20,7 @@ from verifier.api.doctor.subjects import (
     load_challenge,
     sandbox_uses,
 )
-from verifier.api.options import ScoringOptions
+from verifier.api.options import ScoringOptions, updated
 from verifier.api.plan import host_settings
 from verifier.batch.session import Session
 from verifier.challenge.dialect.config import PLACEHOLDER_MODEL
@@ -38,7 +38,7 @@ async def examine(
 
     Raises `InputError`, before any call, for a mistake in the options or in a file that they name.
     """
-    ScoringOptions().updated(options)
+    updated(ScoringOptions(), options)
     host, limits = host_settings(options, environ)
     rulebook = load_challenge(challenge, options.get("model"), environ) if challenge else None
     judges, settings = judges_of_options(options, host)

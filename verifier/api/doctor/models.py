@@ -17,7 +17,7 @@ from verifier.api.doctor.model_checks import ACCESS, LETTERS, LOGPROBS, SCHEMA, 
 from verifier.api.doctor.samples import compare_sample, review_sample
 from verifier.api.doctor.subjects import Subject, needs_letters
 from verifier.api.doctor.trial import Trial, try_sample
-from verifier.api.options import ScoringOptions
+from verifier.api.options import ScoringOptions, updated
 
 REPLY_SECONDS = 60.0
 
@@ -71,7 +71,7 @@ class ModelDoctor:
             checks.append(shown.schema_check(review, is_sent=is_sent))
         if not any(map(shown.bars_other_calls, trials)):
             try:
-                sample = compare_sample(subject.judge, self.settings, ScoringOptions().updated(self.options))
+                sample = compare_sample(subject.judge, self.settings, updated(ScoringOptions(), self.options))
                 compared = await try_sample(engine, sample)
             except InputError as error:
                 sample, compared = None, Trial(error=error)

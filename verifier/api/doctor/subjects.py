@@ -8,7 +8,7 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError
 from committee.providers.models import ModelSettings
 from committee.providers.targets import resolve_targets
-from verifier.api.options import CodeOptions
+from verifier.api.options import CodeOptions, updated
 from verifier.api.panels import VOTERS, read_panel
 from verifier.api.tasks import Tasks
 from verifier.challenge.dialect.config import PLACEHOLDER_MODEL
@@ -88,5 +88,5 @@ def sandbox_uses(options: Mapping[str, Any], rulebook: Rulebook | None) -> list[
         uses.append(SandboxUse("Docker (the challenge's)", rulebook.config.runtime.image, limits, may_run))
     asked = bool(options.keys() & {"run_code", "runtime_image"}) or ("runner" in options and not rulebook)
     if asked or not uses:
-        uses.append(SandboxUse("Docker", CodeOptions().updated(options).runtime_image, Limits(), asked))
+        uses.append(SandboxUse("Docker", updated(CodeOptions(), options).runtime_image, Limits(), asked))
     return uses
