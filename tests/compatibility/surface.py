@@ -1,0 +1,203 @@
+"""What is public now, as entries such as `python Verifier > review > proof`, each with its facts.
+
+A fact is a promise, so that losing one is a break. `REQUIRED` alone is a demand, and gaining it is a break.
+"""
+
+import dataclasses
+import inspect
+import re
+from pathlib import PurePath
+from typing import Annotated, Literal, Unpack, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+
+import verifier
+from committee.providers.quirks import PROVIDERS
+from tests.compatibility.snapshot import INSIDE, REQUIRED
+from tests.manual.reference import commands, parameters
+from tests.support.command import ROOT
+from verifier.hosts import mcp_server
+from verifier.service.app import make_app
+
+_BUILT_IN = (bool, int, float, str, bytes, tuple, list, dict)
+_PROTOCOLS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
+_MADE_BY_US = ("Tracker", "SyncTracker")
+_VARIABLE = re.compile(r'"((?:LLMV|PI_VERIFIER|YUKON)_[A-Z_]*[A-Z])"')
+
+
+def surface():
+    found = {}
+    for name, facts in (*_library(), *_commands(), *_variables(), *_routes(), *_tools()):
+        found.setdefault(name, set()).update(facts)
+    return found
+
+
+def _library():
+    for name in verifier.__all__:
+        exported = getattr(verifier, name)
+        if inspect.ismodule(exported):
+            for member in exported.__all__:
+                yield from of_function(f"python {name}.{member}", getattr(exported, member))
+        else:
+            yield from of_class(f"python {name}", exported)
+
+
+def of_class(name, kind):
+    yield name, [f"is a {base.__name__}" for base in kind.__mro__[1:] if _is_public_base(base)]
+    if issubclass(kind, Exception):
+        yield from _within(name, ((field, []) for field in vars(kind("code", "message"))))
+    yield from _fields(name, kind, (kind,))
+    if not _field_types(kind) and kind.__name__ not in _MADE_BY_US:
+        yield from of_function(f"{name}{INSIDE}__init__", kind.__init__)
+    own = [base for base in kind.__mro__ if base.__module__.startswith(("verifier.", "committee."))]
+    for member, value in (item for base in own for item in vars(base).items()):
+        if member.startswith("_") and member not in _PROTOCOLS:
+            continue
+        if isinstance(value, property):
+            yield from _typed(f"{name}{INSIDE}{member}", [], get_type_hints(value.fget).get("return"), ())
+        elif inspect.isfunction(value) or isinstance(value, classmethod):
+            yield from of_function(f"{name}{INSIDE}{member}", getattr(kind, member))
+
+
+def of_function(name, function):
+    yield name, ["async" if inspect.iscoroutinefunction(function) else "not async"]
+    hints = get_type_hints(function)
+    yield from _typed(f"{name}{INSIDE}(returned)", [], hints.get("return"), ())
+    taken = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    for position, one in enumerate(taken):
+        hint = hints.get(one.name)
+        if get_origin(hint) is Unpack:
+            (keys,) = get_args(hint)
+            for key, of_key in get_type_hints(keys).items():
+                facts = ["by name", *[REQUIRED] * (key in keys.__required_keys__)]
+                yield f"{name}{INSIDE}{key}", [*facts, *_values(of_key)]
+        elif one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
+            facts = [REQUIRED if one.default is one.empty else _default(one.default), *_values(hint)]
+            facts += ["by name"] * (one.kind != one.POSITIONAL_ONLY)
+            facts += [f"position {position}"] * (one.kind != one.KEYWORD_ONLY)
+            yield f"{name}{INSIDE}{one.name}", facts
+
+
+def _fields(name, kind, above):
+    for field, hint in _field_types(kind).items():
+        facts = []
+        if kind.__name__.endswith("Options"):
+            declared = kind.model_fields[field]
+            usual = declared.get_default(call_default_factory=True)
+            facts = [REQUIRED if declared.is_required() else _default(usual)]
+        yield from _typed(f"{name}{INSIDE}{field}", facts, hint, above)
+
+
+def _typed(name, facts, hint, above):
+    """A class that is not exported has no public name, so its fields stand under the way to them."""
+    yield name, [*facts, *_values(hint)]
+    for part in _parts(hint):
+        if _field_types(part) and part not in above and not _is_exported(part):
+            yield from _fields(name, part, (*above, part))
+
+
+def _field_types(kind):
+    if inspect.isclass(kind) and issubclass(kind, BaseModel):
+        return {name: field.annotation for name, field in kind.model_fields.items()}
+    if dataclasses.is_dataclass(kind):
+        return get_type_hints(kind)
+    return {}
+
+
+def _parts(hint):
+    """The classes and literal values in an annotation, whose own spelling differs between Pythons."""
+    origin, inner = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return list(inner)
+    if origin is Annotated:
+        return _parts(inner[0])
+    return [origin or hint, *(part for one in inner for part in _parts(one))]
+
+
+def _values(hint):
+    for part in _parts(hint):
+        if isinstance(part, str):
+            yield f"may be {part!r}"
+        elif part in _BUILT_IN or _is_exported(part):
+            yield f"with {part.__name__}"
+
+
+def _is_exported(kind):
+    name = getattr(kind, "__name__", None)
+    return name in verifier.__all__ and getattr(verifier, name) is kind
+
+
+def _is_public_base(base):
+    return base in (Exception, BaseModel) or _is_exported(base)
+
+
+def _default(value):
+    return f"default {value.as_posix() if isinstance(value, PurePath) else value!r}"
+
+
+def _within(name, entries):
+    return ((f"{name}{INSIDE}{inner}", facts) for inner, facts in entries)
+
+
+def _commands():
+    for name, command in commands().items():
+        yield f"command {name}", []
+        yield from _within(f"command {name}", _flags(command))
+
+
+def _flags(command):
+    position = 0
+    for one in parameters(command):
+        facts = [REQUIRED if one.required else _default(one.default)]
+        if one.param_type_name == "argument":
+            position += 1
+            yield f"argument {position}", [*facts, f"is {one.metavar or one.name}"]
+            continue
+        facts += ["no value" if one.is_flag else "takes a value", *["repeats"] * one.multiple]
+        facts += [f"from {one.envvar}"] * bool(one.envvar)
+        yield from ((flag, facts) for flag in (*one.opts, *one.secondary_opts))
+
+
+def _variables():
+    sources = [path for top in ("committee", "sandbox", "verifier") for path in (ROOT / top).rglob("*.py")]
+    names = {name for path in sources for name in _VARIABLE.findall(path.read_text())}
+    yield from ((f"variable {name}", []) for name in names)
+    for provider, quirks in PROVIDERS.items():
+        read = filter(None, (quirks.url_variable, *quirks.key_variables))
+        yield f"provider {provider}", [f"reads {name}" for name in read]
+
+
+def _routes():
+    document = make_app(jobs=None, clients=None, most_bytes=0).openapi()
+    shapes = document["components"]["schemas"]
+    for path, methods in document["paths"].items():
+        for method, route in methods.items():
+            name = f"route {method.upper()} {path}"
+            yield name, [f"answers {status}" for status in route["responses"]]
+            for one in route.get("parameters", ()):
+                where = f"{name}{INSIDE}{one['in']} {one['name']}"
+                yield from of_schema(where, one["schema"], shapes, REQUIRED, one.get("required"))
+            for body in route.get("requestBody", {}).get("content", {}).values():
+                yield from of_schema(f"{name}{INSIDE}body", body["schema"], shapes, REQUIRED, True)
+            for status, response in route["responses"].items():
+                where = f"{name}{INSIDE}{status}" if status < "400" else "route (any refusal)"
+                for body in response.get("content", {}).values():
+                    yield from of_schema(where, body["schema"], shapes, "always there", False)
+
+
+def _tools():
+    for name in mcp_server._OPERATIONS:
+        yield from of_schema(f"tool {name}", mcp_server._tool(name).input_schema, {}, REQUIRED, False)
+
+
+def of_schema(name, schema, shapes, needed, is_needed):
+    """`needed` is what a required field means: a demand in a request, and a promise in a response."""
+    schema = shapes[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+    facts = [f"may be {value!r}" for value in schema.get("enum", ())] + [needed] * bool(is_needed)
+    facts += [f"with {schema['type']}"] if "type" in schema else []
+    yield name, facts + ([_default(schema["default"])] if "default" in schema else [])
+    for form in filter(None, (*schema.get("anyOf", ()), schema.get("items"))):
+        yield from of_schema(name, form, shapes, needed, False)
+    for field, inner in schema.get("properties", {}).items():
+        is_required = field in schema.get("required", ())
+        yield from of_schema(f"{name}{INSIDE}{field}", inner, shapes, needed, is_required)
