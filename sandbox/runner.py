@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-from anyio.abc import SocketListener, SocketStream
+from anyio.abc import SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -38,11 +38,8 @@ async def serve(path: Path, announce: Callable[[], None], *, until_stdin_ends: b
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     async with open_engine() as engine:
         with _listening(path) as bound, anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            async with (
-                await SocketListener.from_socket(bound) as listener,
-                anyio.create_task_group() as group,
-            ):
-                group.start_soon(listener.serve, partial(_handle, engine))
+            async with anyio.create_task_group() as group:
+                group.start_soon(_accept, engine, bound)
                 group.start_soon(_keep_sweeping, engine)
                 if until_stdin_ends:
                     group.start_soon(_watch_stdin, group.cancel_scope)
@@ -91,6 +88,16 @@ def _listening(path: Path) -> Iterator[socket.socket]:
             yield bound
         finally:
             path.unlink(missing_ok=True)
+
+
+async def _accept(engine: Engine, bound: socket.socket) -> None:
+    """Not anyio's Unix listener, whose streams print a traceback when cancelled just as data comes."""
+    bound.setblocking(False)
+    async with anyio.create_task_group() as group:
+        while True:
+            await anyio.wait_readable(bound)
+            with suppress(BlockingIOError, ConnectionAbortedError):
+                group.start_soon(_handle, engine, await SocketStream.from_socket(bound.accept()[0]))
 
 
 async def _handle(engine: Engine, stream: SocketStream) -> None:

@@ -92,6 +92,8 @@ def _summary(clean, starts):
 def _exit_status(clean, starts):
     seen = starts[-1]
     allowed = {0 if seen.summary and all(row["status"] == "ok" for row in seen.rows) else 2}
+    if FULL_DISK in seen.blows and "error: output_write_failed" in seen.output:
+        allowed = {2}
     if {CTRL_C, CTRL_C_TWICE} & set(seen.blows):
         # One that comes when the judging is over, or the disk full, may find nothing left to interrupt.
         stopped = seen.summary and seen.summary["stopped"]

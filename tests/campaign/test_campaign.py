@@ -23,3 +23,10 @@ def test_no_fault_changes_a_verdict_or_passes_a_budget(campaign):
     assert {setting.scenario for setting in tally.runs} == scenarios(need_docker=False)
     assert len({(setting.wire, setting.streamed) for setting in tally.runs}) == 2 * len(PROVIDERS)
     assert set(+tally.struck) == set(FAULTS) - set(OUTAGES)
+
+
+def test_nor_does_an_engine_that_goes_away(campaign_with_docker):
+    tally = run(campaign_with_docker, (20, 40, 120))
+
+    assert {setting.scenario for setting in tally.runs} == scenarios(need_docker=True)
+    assert set(+tally.struck) >= set(OUTAGES)

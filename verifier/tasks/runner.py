@@ -1,5 +1,6 @@
 """The way to the runner. Nothing here imports `sandbox`, whose name a user's own module may have."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -45,7 +46,10 @@ _MOST_REPLY_BYTES = 2**20
 _LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have about 100 bytes
 # These can befall one run. Any other would befall the next one too.
 _OF_ONE_RUN = ("docker_start_failed", "docker_execution_failed")
-_BROKEN = (OSError, ValueError, anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound)
+_BROKEN = (
+    *(OSError, ValueError, EOFError, asyncio.LimitOverrunError),
+    *(anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound),
+)
 
 
 class RunnerClient:
@@ -76,9 +80,7 @@ class RunnerClient:
         """Cancelling this closes the connection, which cancels the job."""
         try:
             if not (reply := await self._started()):
-                async with await anyio.connect_unix(self._socket or "") as stream:
-                    await stream.send(json.dumps(request).encode() + b"\n")
-                    reply = await _line(stream)
+                reply = await _exchange(str(self._socket), request)
         except _BROKEN as error:
             advice = "Run again; with --runner, check that `llm-verifier runner` is up."
             message = f"The runner at {self._socket} does not answer ({shortened(str(error))}). {advice}"
@@ -108,6 +110,16 @@ class RunnerClient:
                 command, stderr=None, env=self._environ, start_new_session=True
             )
         return process  # noqa: RET504 (to mypy, a cancel scope may swallow a return)
+
+
+async def _exchange(socket: str, request: Json) -> Json:
+    """Not on anyio's Unix streams, which print a traceback when they are cancelled just as data comes."""
+    reader, writer = await asyncio.open_unix_connection(socket, limit=_MOST_REPLY_BYTES)
+    try:
+        writer.write(json.dumps(request).encode() + b"\n")
+        return dict(json.loads(await reader.readuntil()))
+    finally:
+        writer.transport.abort()
 
 
 async def _line(stream: ByteReceiveStream) -> Json:
