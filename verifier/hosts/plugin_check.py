@@ -101,10 +101,20 @@ def faults(root: Path) -> list[InputError]:
             with located(path):
                 if not path.resolve().is_relative_to(root.resolve()):
                     raise Broken("plugin_path", "This leads out of the package. Copy the file in.")
-                check(Screen().passed(read_text(path, _MOST_SKILL_BYTES)))
+                check(Screen().passed(_read_utf_8(path)))
         except InputError as fault:
             found.append(fault)
     return found
+
+
+def _read_utf_8(path: Path) -> str:
+    """We would read other encodings too, but the hosts do not."""
+    text = read_text(path, _MOST_SKILL_BYTES)
+    try:
+        path.read_bytes().decode()
+    except UnicodeError:
+        raise Broken("plugin_encoding", "Hosts read UTF-8 only. Save the file as UTF-8.") from None
+    return text
 
 
 def _checks(root: Path) -> Iterator[tuple[Path, Callable[[str], object]]]:
@@ -123,10 +133,19 @@ def _check_servers(root: Path, written: str) -> None:
                 raise Broken("plugin_path", "There is no such file in the package. Fix the path.", "command")
 
 
+def _without_aliases(header: str) -> object:
+    """A kilobyte of aliases can stand for more than fits in memory."""
+    if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(header)):
+        raise Broken("skill_header", "Write the header without YAML aliases.")
+    return yaml.safe_load(header)
+
+
 def _check_skill(folder: str, written: str) -> None:
     header = re.match(r"---\n(.*?)\n---\n", written, re.DOTALL)
     try:
-        fields = yaml.safe_load(header[1]) if header else None
+        fields = _without_aliases(header[1]) if header else None
+    except Broken:
+        raise
     except (yaml.YAMLError, RecursionError, ValueError):
         fields = None
     if not isinstance(fields, dict):

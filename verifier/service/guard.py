@@ -10,12 +10,14 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from committee.calls.typed_json import holds_over
 from committee.providers.http import is_loopback
 from verifier.service.clients import Clients
 from verifier.service.shapes import Refused
 
 _OPEN_PATHS = ("/health", "/openapi.json")
 _RETRY_SECONDS = 2
+_MOST_VALUES = 10**7
 
 
 class AsciiJson(JSONResponse):
@@ -83,8 +85,15 @@ class Guard:
             if len(body) > self._most_bytes:
                 raise too_large
             if not piece.get("more_body"):
+                _check_values(body)
                 return {"type": "http.request", "body": bytes(body)}
         return piece
+
+
+def _check_values(body: bytearray) -> None:
+    if len(body) > _MOST_VALUES and holds_over(body.decode(errors="replace"), _MOST_VALUES):
+        message = f"A request may hold {_MOST_VALUES:,} values. Send the rows in several jobs."
+        raise Refused(413, "body_too_large", message)
 
 
 def _is_from_this_machine(headers: Headers) -> bool:

@@ -62,6 +62,7 @@ def test_our_package_is_valid_and_every_manifest_has_our_version(cli):
         ("mcp.json", '"--env-file"', '"sk-live-0123456789abcdefghijklmn"', "secret_found"),
         ("skills/review-step/SKILL.md", "name: review-step", "name: other", "skill_name"),
         ("skills/review-step/SKILL.md", "description: ", "description: a: b: ", "skill_header"),
+        ("skills/review-step/SKILL.md", "description: ", "a: &a 1\nb: *a\ndescription: ", "skill_header"),
     ],
 )
 def test_the_check_names_the_file_at_fault(cli, file, old, new, code):
@@ -73,6 +74,13 @@ def test_the_check_names_the_file_at_fault(cli, file, old, new, code):
 
     assert ran.code == 2
     assert f"\n{code}: copy/{file}" in ran.err
+
+
+def test_the_check_refuses_an_encoding_that_hosts_do_not_read(cli):
+    path = shutil.copytree(PACKAGE, cli.folder / "copy") / "plugin.json"
+    path.write_text(path.read_text(), encoding="utf-16")
+
+    assert "\nplugin_encoding: copy/plugin.json" in cli("hosts", "check", "copy").err
 
 
 async def test_the_server_starts_as_the_package_says_with_no_variables_of_the_host(server, tmp_path):

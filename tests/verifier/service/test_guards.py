@@ -96,6 +96,11 @@ def test_a_bad_request_is_refused_whole_with_its_row_and_field(serve, server, tm
     assert (service("GET", "/v1/jobs").json(), server.requests) == ([], [])
 
 
+def test_a_body_of_too_many_values_is_refused_before_it_is_parsed(serve):
+    refused = serve()("POST", "/v1/jobs", None, JSON, content=b'{"rows": [' + b"[]," * 5_000_001 + b"[]]}")
+    assert fault(refused)[:2] == (413, "body_too_large")
+
+
 def test_a_full_queue_is_429_for_that_token_alone_until_there_is_room(serve, server):
     server.respond = slowly(lambda asked: 600 * ("Proof 0." in asked.user))
     service = serve(
