@@ -98,6 +98,7 @@ def _typed(name, facts, hint, above):
 
 def _field_types(kind):
     if inspect.isclass(kind) and issubclass(kind, BaseModel):
+        kind.model_rebuild()  # until its first use, a model may not know a class that is defined after it
         return {name: field.annotation for name, field in kind.model_fields.items()}
     if dataclasses.is_dataclass(kind):
         return get_type_hints(kind)

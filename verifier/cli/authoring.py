@@ -46,7 +46,7 @@ def run_checker_tests(
 @command
 def github(
     root: Root,
-    verifier_revision: Annotated[str, Option(metavar="COMMIT", help="All 40 digits.")],
+    verifier_revision: Annotated[str, Option(metavar="COMMIT", help="The verifier's commit, all 40 digits.")],
     verifier_repository: Annotated[
         str | None, Option(metavar="OWNER/NAME", help="By default, where this verifier came from.")
     ] = None,

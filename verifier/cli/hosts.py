@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from committee.calls.errors import InputError
-from verifier.cli.options import given, needs_extra, pairs
+from verifier.cli.options import EFFORTS, given, needs_extra, pairs, sharing
 from verifier.cli.terminal import say, warn
 
 if TYPE_CHECKING:
@@ -38,9 +38,11 @@ Prefill = Annotated[
     bool | None, _setting("Ask for each letter by itself.", None, "LLMV_PREFILL", "--prefill/--no-prefill")
 ]
 OutputTokens = Annotated[str | None, _setting("For one reply.", "N", "LLMV_MAX_OUTPUT_TOKENS")]
-Effort = Annotated[str | None, _setting("From none to max.", "EFFORT", "LLMV_REASONING_EFFORT")]
+Effort = Annotated[str | None, _setting(EFFORTS, "EFFORT", "LLMV_REASONING_EFFORT")]
 Alternatives = Annotated[str | None, _setting("Alternatives for each token (20).", "N", "LLMV_TOP_LOGPROBS")]
-Secrets = Annotated[str | None, _setting("For text that holds a key.", "error|redact", "LLMV_SECRETS")]
+Secrets = Annotated[
+    str | None, _setting("Refuse text that holds a key, or mask it (error).", "error|redact", "LLMV_SECRETS")
+]
 UrlImages = Annotated[bool, _setting("Fetch images given by address.", None, None, "--allow-url-images")]
 Cap = Annotated[str | None, _setting("Calls in flight at once (8).", "N", "LLMV_MAX_CONCURRENT_CALLS")]
 MaxCost = Annotated[str | None, _setting("A ceiling on what is spent.", "USD", "LLMV_MAX_COST")]
@@ -49,16 +51,7 @@ Prices = Annotated[list[str] | None, _setting("USD per million tokens.", "MODEL=
 Bounds = Annotated[list[str] | None, _setting("Change a bound on requests.", "NAME=N", "LLMV_BOUNDS")]
 
 
-@app.command(rich_help_panel=_PANEL)
-def score(
-    context: typer.Context,
-    input_file: Annotated[
-        str, Option("--input", metavar="FILE", help="The request, in JSON; - is standard input.")
-    ] = "-",
-    operation: Annotated[str, Option(metavar="NAME", help="select, compare, track or progress.")] = "select",
-    mode: Mode = "pi-discrete-judge",
-    check: Annotated[bool, Option("--check", help="Check the request and the settings only.")] = False,
-    progress: Annotated[bool, Option("--progress", help="Count the answers on stderr, in JSON.")] = False,
+def _host_flags(
     endpoint: Endpoint = None,
     model: Model = None,
     headers: Headers = None,
@@ -76,12 +69,27 @@ def score(
     max_calls: MaxCalls = None,
     price: Prices = None,
     bound: Bounds = None,
+) -> dict[str, Any]:
+    return dict(locals())
+
+
+@app.command(rich_help_panel=_PANEL)
+@sharing(_host_flags, listed_last=True)
+def score(
+    flags: dict[str, Any],
+    input_file: Annotated[
+        str, Option("--input", metavar="FILE", help="The request, in JSON; - is standard input.")
+    ] = "-",
+    operation: Annotated[str, Option(metavar="NAME", help="select, compare, track or progress.")] = "select",
+    mode: Mode = "pi-discrete-judge",
+    check: Annotated[bool, Option("--check", help="Check the request and the settings only.")] = False,
+    progress: Annotated[bool, Option("--progress", help="Count the answers on stderr, in JSON.")] = False,
 ) -> None:
     """Answer one JSON request with one JSON report. Exit 2 if that is BLOCKED."""
     from verifier.cli.score import Order, run_score
 
     order = Order(input_file, operation.strip().lower(), mode, check, progress)
-    raise typer.Exit(run_score(_desk(context.params), order))
+    raise typer.Exit(run_score(_desk(flags), order))
 
 
 def _load_variables(path: Path | None) -> None:
@@ -101,8 +109,9 @@ def _load_variables(path: Path | None) -> None:
 
 
 @app.command(rich_help_panel=_PANEL)
+@sharing(_host_flags, listed_last=True)
 def mcp(
-    context: typer.Context,
+    flags: dict[str, Any],
     env_file: Annotated[
         Path | None,
         Option(
@@ -110,24 +119,7 @@ def mcp(
         ),
     ] = None,
     mode: Mode = "llm-verifier",
-    endpoint: Endpoint = None,
-    model: Model = None,
-    headers: Headers = None,
-    http_timeout: Timeout = None,
-    cache: Cache = None,
-    judge_command: Commands = None,
-    prefill: Prefill = None,
     profile: Annotated[str | None, _setting("The committee of review.", "REF|FILE", "LLMV_PROFILE")] = None,
-    max_output_tokens: OutputTokens = None,
-    reasoning_effort: Effort = None,
-    top_logprobs: Alternatives = None,
-    secrets: Secrets = None,
-    allow_url_images: UrlImages = False,
-    max_concurrent_calls: Cap = None,
-    max_cost: MaxCost = None,
-    max_calls: MaxCalls = None,
-    price: Prices = None,
-    bound: Bounds = None,
 ) -> None:
     """Serve the verifier's tools to an MCP client, over stdio."""
     needs_extra("mcp", "mcp")
@@ -137,7 +129,7 @@ def mcp(
     from verifier.hosts.mcp_server import serve
 
     configure_logs(verbose=False, as_json=False)
-    anyio.run(serve, _desk(context.params), mode)
+    anyio.run(serve, _desk(flags | {"profile": profile}), mode)
 
 
 def _desk(flags: Mapping[str, Any]) -> "Desk":
@@ -158,9 +150,8 @@ def _desk(flags: Mapping[str, Any]) -> "Desk":
         )
         written = [one for listed in flags["bound"] or () for one in listed.split(",") if one]
         bounds = Bounds().changed(pairs("--bound NAME=N", written))
-        cache = flags["cache"] and Path(flags["cache"])
         return Settings(
-            os.environ, flags["model"], flags["endpoint"], flags["headers"], cache, bounds, options
+            os.environ, flags["model"], flags["endpoint"], flags["headers"], flags["cache"], bounds, options
         )
 
     return Desk(settings)

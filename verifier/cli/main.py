@@ -49,7 +49,10 @@ app.add_typer(phases.app)
 def batch(
     options: dict[str, Any],
     input_file: Annotated[
-        Path, Argument(metavar="INPUT", help="Rows in JSONL, JSON or CSV, or a folder of submissions.")
+        Path,
+        Argument(
+            metavar="INPUT", help="Rows in JSONL, JSON, CSV, xlsx or Parquet, or a folder of submissions."
+        ),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The run directory, for the journal and the results.")],
     task: Annotated[

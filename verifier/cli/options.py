@@ -1,6 +1,9 @@
 """The options that several commands share, and how their values are read."""
 
+import inspect
+from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +11,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from committee.calls.errors import InputError
+
+EFFORTS = "none, minimal, low, medium, high, xhigh or max."
+_Command = Callable[..., None]
 
 
 def option(panel: str, text: str, metavar: str | None = None, *names: str) -> object:
@@ -25,7 +31,8 @@ RunCode = Annotated[bool | None, option("Steps", "Run easy-verify code in the sa
 CodeSeconds = Annotated[int | None, option("Steps", "For one run of code (600).", "SECONDS")]
 RuntimeImage = Annotated[str | None, option("Steps", "The image that code runs in.", "NAME@DIGEST")]
 ForcePanel = Annotated[
-    bool | None, option("Panels", "Use it with other models or prompts all the same.", None, "--force-panel")
+    bool | None,
+    option("Panels", "Use a panel that was fitted on other models or prompts.", None, "--force-panel"),
 ]
 Verbose = Annotated[bool, option("Run", "Log every attempt.", None, "--verbose")]
 LogJson = Annotated[bool, option("Run", "Write logs as JSON lines.", None, "--log-json")]
@@ -35,6 +42,27 @@ Evaluation = Annotated[
     str | None, option("Challenge", "Policies and fields, or set YUKON_EVALUATION.", "JSON")
 ]
 Runner = Annotated[Path | None, option("Challenge", "The socket of a runner that is up already.", "PATH")]
+
+
+def sharing(read: Callable[..., object], *, listed_last: bool = False) -> Callable[[_Command], _Command]:
+    """Gives a command the flags that `read` takes. Its first parameter gets what `read` makes of them."""
+    shared = inspect.signature(read).parameters
+
+    def decorate(command: _Command) -> _Command:
+        _, *own = inspect.signature(command).parameters.values()
+        # The help lists a command's own plain options first, and its own panels last.
+        first = [one for one in own if listed_last or one.default is one.empty]
+
+        @wraps(command)
+        def taking_them(**flags: Any) -> None:
+            command(read(**{name: flags.pop(name) for name in shared}), **flags)
+
+        parameters = [*first, *shared.values(), *own[len(first) :]]
+        taking_them.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        taking_them.__annotations__ = {one.name: one.annotation for one in parameters}
+        return taking_them
+
+    return decorate
 
 
 def needs_extra(extra: str, *modules: str) -> None:

@@ -20,10 +20,14 @@ Votes = Annotated[Path, Argument(metavar="VOTES", help="A run made with --all-vo
 def calibrate(
     votes: Votes,
     out: Annotated[Path, Option(metavar="FILE", help="The panel to write.")],
-    max_calls_per_item: Annotated[float | None, Option(metavar="N", help="A mean over items.")] = None,
-    max_cost_per_item: Annotated[float | None, Option(metavar="USD", help="A mean over items.")] = None,
+    max_calls_per_item: Annotated[
+        float | None, Option(metavar="N", help="A limit on the mean calls of an item.")
+    ] = None,
+    max_cost_per_item: Annotated[
+        float | None, Option(metavar="USD", help="A limit on the mean cost of an item.")
+    ] = None,
     max_error: Annotated[
-        float | None, Option(metavar="P", help="Among decided items, at a 90% bound.")
+        float | None, Option(metavar="P", help="A limit on the error among decided items, at a 90% bound.")
     ] = None,
     price: Prices = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the frontier, as SVG.")] = None,

@@ -243,7 +243,9 @@ def runner(socket: Annotated[Path, Option(metavar="PATH", help="Where to listen.
 
 @phase_command
 def schema(
-    name: Annotated[str, typer.Argument(help="verifier, submission, committee, catalog or evaluation.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="verifier, submission, committee, catalog or evaluation.")
+    ],
 ) -> None:
     """Print the JSON Schema of one of a challenge's files."""
     import json

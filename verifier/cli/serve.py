@@ -37,7 +37,7 @@ def _count(text: str, least: int = 1, most: int = 10**9) -> Any:
 @with_judging_options
 def serve(
     options: dict[str, Any],
-    port: Annotated[int, _count("0 takes a free one.", 0, 65_535)] = 8400,
+    port: Annotated[int, _count("The port; 0 takes a free one.", 0, 65_535)] = 8400,
     host: Annotated[
         str, option("Service", "Any but loopback needs a token (127.0.0.1).", "ADDRESS")
     ] = "127.0.0.1",

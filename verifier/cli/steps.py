@@ -1,6 +1,5 @@
 """The command that reviews one step."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +7,16 @@ import typer
 from typer import Option
 
 from committee.calls.errors import InputError
-from verifier.cli.options import BaseUrl, CodeSeconds, Endpoints, RunCode, Runner, RuntimeImage, given
+from verifier.cli.options import (
+    EFFORTS,
+    BaseUrl,
+    CodeSeconds,
+    Endpoints,
+    RunCode,
+    Runner,
+    RuntimeImage,
+    given,
+)
 from verifier.cli.terminal import say
 
 app = typer.Typer()
@@ -27,14 +35,16 @@ def review_step(
     report: Annotated[Path, _file("The reasoner's report.")],
     results: Annotated[Path | None, _file("Established results, one a line.")] = None,
     failures: Annotated[Path | None, _file("Earlier failures, one a line.")] = None,
-    model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Or set LLMV_MODEL.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="PROVIDER:NAME", help="The reviewer's model, or set LLMV_MODEL.")
+    ] = None,
     base_url: BaseUrl = None,
     endpoint: Endpoints = None,
     rules: Annotated[Path | None, _file("Your own standard of acceptance.")] = None,
     max_output_tokens: Annotated[
         int | None, Option(metavar="N", help="For one reply, with reasoning.")
     ] = None,
-    reasoning_effort: Annotated[str | None, Option(metavar="EFFORT", help="From none to max.")] = None,
+    reasoning_effort: Annotated[str | None, Option(metavar="EFFORT", help=EFFORTS)] = None,
     run_code: RunCode = None,
     code_seconds: CodeSeconds = None,
     runtime_image: RuntimeImage = None,
@@ -49,6 +59,7 @@ def review_step(
 
     from committee.review.files import read_text
     from verifier.api.verifier import Verifier
+    from verifier.batch.reading.columns import FieldError
     from verifier.steps.results import StepReview
 
     def lines(path: Path | None) -> list[str]:
@@ -75,7 +86,9 @@ def review_step(
 
     try:
         review = anyio.run(reviewed)
-    except InputError as error:
-        raise InputError(error.code, re.sub(r"^step\(\), field '(\w+)'", r"--\1", error.message)) from None
+    except FieldError as error:
+        # Each field of the row is the flag of the same name.
+        message = error.message.replace(f"step(), field {error.field!r}", f"--{error.field}", 1)
+        raise InputError(error.code, message) from None
     say(json.dumps(review.model_dump(mode="json")) if as_json else review.markdown.rstrip("\n"))
     raise typer.Exit(int(review.verdict != "ACCEPT"))

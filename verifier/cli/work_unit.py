@@ -19,8 +19,12 @@ Result = Annotated[
     Path, Option("--verification-result", "--result", metavar="FILE", help="What `verify` wrote.")
 ]
 Runner = Annotated[Path | None, Option(metavar="PATH", help="The socket of a runner that is up already.")]
-BundledFile = Annotated[Path | None, Option(metavar="FILE", help="In place of the bundled one.")]
-BundledFolder = Annotated[Path | None, Option(metavar="DIR", help="In place of the bundled one.")]
+BundledFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Test with this file in place of the bundled one.")
+]
+BundledFolder = Annotated[
+    Path | None, Option(metavar="DIR", help="Test with this folder in place of the bundled one.")
+]
 
 
 @app.command()
@@ -135,7 +139,11 @@ def digest(file: Annotated[Path, Argument(metavar="FILE", help="A JSON document.
 @app.command()
 def schema(
     name: Annotated[
-        str, Argument(help="work-unit, result-manifest, verifier-policy, patch-plan or verification-result.")
+        str,
+        Argument(
+            metavar="NAME",
+            help="work-unit, result-manifest, verifier-policy, patch-plan or verification-result.",
+        ),
     ],
 ) -> None:
     """Print the JSON Schema of a document."""

@@ -11,7 +11,7 @@ EXTRAS = {
     "mcp": ("the MCP server", ("mcp", "dotenv")),
     "serve": ("the service", ("fastapi", "prometheus_client", "uvicorn")),
     "temporal": ("workers", ("psycopg", "psycopg_pool", "temporalio")),
-    "tables": ("Parquet", ("pyarrow",)),
+    "tables": ("Parquet and workbooks", ("pyarrow", "python_calamine")),
 }
 
 
