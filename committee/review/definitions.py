@@ -148,4 +148,6 @@ class Wrapper(Shape):
 
 
 _SHAPES = (Provider, MemberDefinition, PersonaDefinition, Catalog, Selection, Explicit, Pointer, Wrapper)
+WHOLE_KEYS = ("version", "max_regions", "max_completion_tokens", "max_attempts", "max_response_bytes")
+NUMBER_KEYS = (*WHOLE_KEYS, "timeout_seconds", "probability")
 KEYS = frozenset({"judging"}.union(*(shape.model_fields for shape in _SHAPES)))

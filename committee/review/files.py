@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,10 +19,11 @@ from committee.calls.typed_json import (
     respelled,
     unique_keys,
 )
-from committee.review.definitions import KEYS
+from committee.review.definitions import KEYS, NUMBER_KEYS, WHOLE_KEYS
 
 MOST_BYTES = 65_536
 _MOST_VALUES = 500_000
+_PLAIN_NUMBER = re.compile(r"0\.\d+|\d{1,9}(?:\.\d\d?)?")
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
@@ -66,6 +68,17 @@ def as_json(text: str, path: object) -> Any:
     return value
 
 
+def _with_numbers(value: Any, key: str = "") -> Any:
+    """As forms and templates write them: "600" for 600, and 1.0 for 1. "1.000" may mean a thousand."""
+    if isinstance(value, dict):
+        return {name: _with_numbers(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_numbers(item) for item in value]
+    if key in NUMBER_KEYS and isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
+        value = float(value) if "." in value else int(value)
+    return int(value) if key in WHOLE_KEYS and isinstance(value, float) and value.is_integer() else value
+
+
 class Files(Protocol):
     """Where the paths in a profile or a catalog lead."""
 
@@ -89,7 +102,7 @@ class Folder:
 
     def json(self, path: str) -> Any:
         with located(self.shown(path)):
-            return respelled(read_json(self.root / path), KEYS, maps=["overrides"])
+            return _with_numbers(respelled(read_json(self.root / path), KEYS, maps=["overrides"]))
 
     def shown(self, path: str) -> object:
         return self.root / path

@@ -103,3 +103,23 @@ def test_votes_may_be_a_table():
 
     assert [(item.right, [*item.votes.values()]) for item in recording.items] == [((1,), [4.5, None])]
     assert recording.left_out == 1
+
+
+def _profile_with(**provider):
+    (member,) = load_profile("single-v1", {"model": "m"}).members
+    written = {"profile": "builtin:single-v1", "overrides": {member.id: {"provider": provider}}}
+    Path("profile.json").write_text(json.dumps(written))
+    return load_profile(Path("profile.json"), {"model": "m"})
+
+
+def test_a_number_in_a_profile_may_be_quoted_or_end_in_a_zero():
+    typed = _profile_with(timeout_seconds="600", max_attempts=1.0, max_completion_tokens="4096.0")
+    clean = _profile_with(timeout_seconds=600, max_attempts=1, max_completion_tokens=4096)
+
+    assert typed.model_dump_json() == clean.model_dump_json()
+
+
+@pytest.mark.parametrize("given", [1.5, "1.000", "two", True])
+def test_a_doubtful_number_in_a_profile_is_refused(given):
+    with pytest.raises(InputError, match="max_attempts: Write a whole number"):
+        _profile_with(max_attempts=given)
