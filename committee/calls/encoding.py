@@ -65,7 +65,7 @@ def _utf8_or_legacy(file: IO[bytes], name: object) -> str:
     if not first_bad:
         return "utf-8-sig"
     # Read as a legacy encoding, damaged UTF-8 would have every one of its symbols garbled.
-    if sound > 8 or any(map(_is_mostly_utf8, sample.splitlines())) or not (guess := _guess(sample)):
+    if sound > 8 or not (guess := _guess(sample)) or _has_utf8_lines(sample, guess):
         advice = "Mend the line, or save the file as UTF-8."
         raise InputError("file_unreadable", f"{name}, line {first_bad}: this is not valid UTF-8. {advice}")
     # Letters and not words, as the file may hold keys.
@@ -73,6 +73,14 @@ def _utf8_or_legacy(file: IO[bytes], name: object) -> str:
     message = "%s is not UTF-8, and is read as %s, with %s. If that is wrong, save it as UTF-8."
     log.warning(message, name, guess, " ".join([*letters][:12]) or "no visible symbol")
     return guess
+
+
+def _has_utf8_lines(sample: bytes, guess: str) -> bool:
+    from charset_normalizer.utils import is_multi_byte_encoding
+
+    lines = [line.decode(errors="ignore") for line in sample.splitlines() if _is_mostly_utf8(line)]
+    # Many a short Chinese or Korean word is also valid UTF-8, but of the kind with two bytes to a letter.
+    return any(max(line) >= "\u0800" for line in lines) if is_multi_byte_encoding(guess) else bool(lines)
 
 
 def _is_mostly_utf8(line: bytes) -> bool:

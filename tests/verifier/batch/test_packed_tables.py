@@ -14,6 +14,7 @@ from pyarrow import parquet
 
 from committee.calls.errors import InputError
 from tests.support.command import SINGLE
+from verifier.batch.reading.parquet import parquet_records
 
 HEADER = ["id", "problem", "proof", "label"]
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
@@ -169,3 +170,26 @@ def test_a_missing_extra_names_the_line_that_installs_it(read, monkeypatch, modu
 
     with pytest.raises(InputError, match=r'extra_missing: .* pip install "\.\[tables\]"'):
         read("rows", start)
+
+
+def test_a_whole_number_in_a_sheet_keeps_all_its_digits(read):
+    ids = [1_700_000_000_000_001, 1_700_000_000_000_002]
+
+    rows = read(write_sheets("rows.xlsx", Rows=[HEADER, *([number, "P", "Q"] for number in ids)]))
+
+    assert [row.id for row in rows] == [*map(str, ids)]
+
+
+def test_blank_groups_of_parquet_are_counted_but_not_unpacked(tmp_path, monkeypatch):
+    table = pyarrow.table({"proof": [None, None, "", None, "", "Q"], "note": pyarrow.nulls(6)})
+    parquet.write_table(table, path := tmp_path / "rows.parquet", row_group_size=2)
+    unpacked, batches = [], parquet.ParquetFile.iter_batches
+
+    def noted(self, size, groups, **rest):
+        unpacked.extend(groups)
+        return batches(self, size, groups, **rest)
+
+    monkeypatch.setattr(parquet.ParquetFile, "iter_batches", noted)
+    with path.open("rb") as file:
+        assert list(parquet_records(file, path)) == [(6, {"proof": "Q", "note": None})]
+    assert unpacked == [2]

@@ -1,6 +1,8 @@
 """CSV and JSON as other programs write them, and as people type them."""
 
+import csv
 import gzip
+import io
 import json
 from pathlib import Path
 
@@ -181,3 +183,65 @@ def test_a_whole_number_is_read_as_spreadsheets_write_it(text, most, number):
 def test_a_whole_number_that_is_doubtful_or_rounded_is_refused(text):
     with pytest.raises(Broken, match="Write a whole number"):
         values.whole(text, 0, 2**64)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Given:\nid,problem,answer\n1,a,b",
+        "def f(self, id, answer, seed, scale, label, x):",
+        "x" * 9000 + '\n| id | "a" | problem | answer |\n',
+    ],
+    ids=["a table", "code", "after a long line"],
+)
+def test_what_a_cell_holds_is_never_the_header(read, delimiter, answer):
+    table = io.StringIO()
+    csv.writer(table, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows(
+        [['A title\nof 5" height'], ["problem", "answer"], ["P", "A"], ["Q", answer]]
+    )
+
+    rows = read("rows.csv", table.getvalue(), task="grade")
+
+    assert [row.fields["answer"] for row in rows] == ["A", answer]
+
+
+def test_a_name_in_the_header_may_be_wrapped(read):
+    (row,) = read("rows.csv", 'After G\\"odel\nid,"Reference\nSolution",problem,proof\n1,R,P,Q\n')
+
+    assert (row.id, row.fields) == ("1", {"problem": "P", "proof": "Q", "reference_solution": "R"})
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"a": {"problem": "P", "proof": "Q"}, "7": {"problem": "P", "proof": "R", "note": 1}},
+        {"0": {"ID": "a", "problem": "P", "proof": "Q"}, "5": {"ID": 7, "problem": "P", "proof": "R"}},
+        {"problem": {"a": "P", "7": "P"}, "proof": {"a": "Q", "7": "R"}},
+        {"columns": ["problem", "proof"], "index": ["a", 7], "data": [["P", "Q"], ["P", "R"]]},
+    ],
+    ids=["rows by id", "rows with ids of their own", "columns", "split"],
+)
+def test_the_keys_of_rows_in_one_object_are_their_ids(read, whole):
+    rows = read("rows.json", json.dumps(whole))
+
+    assert [(row.id, row.fields["proof"]) for row in rows] == [("a", "Q"), ("7", "R")]
+
+
+def test_na_is_a_gap_in_any_setting_and_is_pointed_out_in_optional_text(read, caplog):
+    content = "problem,answer,scale,criteria,images,reference_solution\n" + "P,NA,NA,NA,NA,NA\n" * 2
+
+    row, _ = read("rows.csv", content, task="grade")
+
+    assert row.fields == {"problem": "P", "answer": "NA", "reference_solution": "NA"}
+    (warning,) = caplog.messages
+    assert "line 2, field 'reference_solution': judges see NA as text" in warning
+
+
+def test_a_chinese_line_that_is_also_utf_8_is_read_but_one_in_utf_8_is_refused(read):
+    proof = "证明两个奇数的和是偶数。我们可以这样做\n同时 $x > 0$\n由归纳法可知结论显然正确"
+    content = f'problem,proof\nP,"{proof}"\n'.encode("gbk")
+
+    assert read("rows.csv", content)[0].fields["proof"] == proof
+    with pytest.raises(InputError, match="not valid UTF-8"):
+        read("rows.csv", content + "P,证明\n".encode())

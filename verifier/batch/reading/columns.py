@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # How R, pandas and databases write a gap. Where text is wanted, these are text.
 _GAPS = ("na", "n/a", "nan", "<na>", "null", "none", "\\n")
+_WRITTEN_FOR_A_GAP = ("NA", "NaN", "nan", "<NA>", "NULL", "\\N")
 _LAYOUTS_KEPT = 256
 
 
@@ -52,7 +53,7 @@ def is_missing(value: object) -> bool:
 
 
 def is_gap(value: object) -> bool:
-    """For a number or a label."""
+    """For a label, or an optional field that is not text."""
     return is_missing(value) or (isinstance(value, str) and value.strip().lower() in _GAPS)
 
 
@@ -87,7 +88,7 @@ class RowMaker:
         declared = task.row_model.model_fields
         self._judged = {name: field.is_required() for name, field in declared.items()}
         self._texts = {name for name, field in declared.items() if field.annotation in (str, str | None)}
-        self._numbers = {name for name, it in declared.items() if it.annotation in (int | None, float | None)}
+        self._settings = {name for name, required in self._judged.items() if not required} - self._texts
         names = {plain_name(name): name for name in (*self._judged, "id", "label")}
         if unknown := [name for name in renamed if plain_name(name) not in names]:
             message = f"--field {unknown[0]}: the {task.name} task has only {', '.join(names.values())}."
@@ -104,6 +105,7 @@ class RowMaker:
         self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
         self._seen: dict[str, None] = {}  # every column so far, in order
         self._found: dict[tuple[str, str], None] = {}  # and each field with a column that it came from
+        self._doubtful: dict[str, str] = {}  # for a column, the first place where its text may mean a gap
         self._first_seen: dict[bytes, int] = {}
         self._copies = Counter[str]()
         self._count = 0
@@ -129,9 +131,11 @@ class RowMaker:
         layout, fields = self._layout(record, where), {}
         for name, required in self._judged.items():
             column = layout.get(name)
-            if column and not (is_gap if name in self._numbers else is_missing)(value := record[column]):
+            if column and not (is_gap if name in self._settings else is_missing)(value := record[column]):
                 if name in self._texts:
                     value = as_text(value, where, column)
+                    if not required and value in _WRITTEN_FOR_A_GAP:
+                        self._doubtful.setdefault(column, f"{where}, field {column!r}: judges see {value}")
                 # Bytes are of use as an image, and that reader refuses what is not one.
                 fields[name] = value if name == "images" else usable(value, where, column)
             elif required and column:
@@ -163,6 +167,8 @@ class RowMaker:
 
     def check_columns(self, path: object) -> None:
         """Once all rows are in. A misspelled column would otherwise be withheld without a word."""
+        for doubt in self._doubtful.values():
+            log.warning("%s as text. If it stands for a gap, leave such cells empty.", doubt)
         unused = {plain_name(it): it for it in self._seen.keys() - {column for _, column in self._found}}
         for name in self.wanted.keys() - {name for name, _ in self._found}:
             if column := self._renamed.get(name):

@@ -15,6 +15,8 @@ from verifier.tasks.values import MOST_VALUES
 
 _DELIMITERS = ",;\t|"
 _OWN_DELIMITER = re.compile(r'"?sep=([^\w"\r\n])"?\s*', re.IGNORECASE)
+_QUOTED = re.compile(rf'(?<![^{_DELIMITERS}]) ?"((?:[^"]++|"")*+)("?)')
+_HEAD_CHARACTERS = 8192
 # What Markdown and database clients draw under a header.
 _RULE = re.compile(r"\s*(?:[:+-]{3,}\s*)?")
 
@@ -22,8 +24,7 @@ _RULE = re.compile(r"\s*(?:[:+-]{3,}\s*)?")
 def csv_records(file: TextIO, path: Path, expected: Expected) -> Iterator[Entry]:
     """Each record with the line that it starts on."""
     csv.field_size_limit(max(csv.field_size_limit(), ROW_CHARACTERS))
-    head = list(_head(file, path))
-    if not any(line.strip() for line in head):
+    if not (head := {index: row for index, row in _head(file, path).items() if row.strip()}):
         return
     skipped, delimiter = _find_header(head, expected)
     # Where the header has a space after each separator, that space is layout in the rows too.
@@ -38,12 +39,23 @@ def csv_records(file: TextIO, path: Path, expected: Expected) -> Iterator[Entry]
         raise InputError("invalid_csv", f"{rows.where}: {error}. {advice}") from None
 
 
-def _head(file: TextIO, path: Path) -> Iterator[str]:
-    """The beginnings of the lines among which the header is."""
-    for number in range(1, HEADER_WITHIN + 1):
+def _head(file: TextIO, path: Path) -> dict[int, str]:
+    """The beginnings of the rows among which the header is, by the count of lines above each."""
+    rows: dict[int, str] = {}
+    start, is_in_a_cell = 0, False
+    for index in range(HEADER_WITHIN):
         if len(line := file.readline(ROW_CHARACTERS + 1)) > ROW_CHARACTERS:
-            raise row_too_large(f"{path}, line {number}")
-        yield line[:8192]
+            raise row_too_large(f"{path}, line {index + 1}")
+        start, line = (start, f'"{line}') if is_in_a_cell else (index, line)
+        rows[start] = rows.get(start, "") + line[is_in_a_cell:_HEAD_CHARACTERS]
+        is_in_a_cell = any(not quoted[2] for quoted in _QUOTED.finditer(line))
+    return rows
+
+
+def _names(row: str, delimiter: str) -> list[str]:
+    """A quoted cell stays whole, since code or a table inside one may well name columns."""
+    unquoted = _QUOTED.sub(lambda quoted: quoted[1].replace(delimiter, "?"), row[:_HEAD_CHARACTERS])
+    return [cell.strip().strip('"') for cell in unquoted.split(delimiter)]
 
 
 class _Rows:
@@ -83,16 +95,16 @@ class _Rows:
             yield line
 
 
-def _find_header(head: list[str], expected: Expected) -> tuple[int, str]:
-    """The first line, and the separator, that name the most of what is expected."""
+def _find_header(head: dict[int, str], expected: Expected) -> tuple[int, str]:
+    """The first row, and the separator, that name the most of what is expected."""
 
-    def merit(candidate: tuple[int, str]) -> tuple[int, int, int]:
+    def merit(candidate: tuple[int, str]) -> tuple[tuple[bool, int], int, int]:
         index, delimiter = candidate
-        cells = [cell.strip().strip('"') for cell in head[index].split(delimiter)]
-        return expected.merit(cells)[1], -index, len(cells)
+        names = _names(head[index], delimiter)
+        return expected.merit(names), -index, len(names)
 
-    own = _OWN_DELIMITER.fullmatch(head[0])
-    filled = [index for index, line in enumerate(head) if line.strip() and (index or not own)]
+    own = _OWN_DELIMITER.fullmatch(head.get(0, ""))
+    filled = [index for index in head if index or not own]
     return max(itertools.product(filled or [0], own[1] if own else _DELIMITERS), key=merit)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from committee.calls.errors import InputError
+from committee.calls.text import plain_name
 from committee.calls.typed_json import holds_over, plain_json, problem_of, unique_keys
 from verifier.batch.reading.limits import ROW_CHARACTERS, row_too_large
 from verifier.batch.reading.tables import Entry, Expected, Records
@@ -41,19 +42,32 @@ def _entries(scanner: "_Scanner") -> Iterator[Entry]:
 
 
 def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, Any]]:
-    """Of a file that is one object: `{"data": [row, ...]}`, or a table as pandas writes one."""
+    """Of a file that is one object: `{"data": [row, ...]}`, rows by their ids, or a table of pandas."""
     names, data = whole.get("columns"), whole.get("data")
     if whole.keys() <= {"columns", "index", "data"} and isinstance(names, list) and isinstance(data, list):
         names = list(dict.fromkeys(map(str, names)))
         if all(isinstance(cells, list) and len(cells) == len(names) for cells in data):
-            return [dict(zip(names, cells, strict=True)) for cells in data]
+            rows, keys = [dict(zip(names, cells, strict=True)) for cells in data], whole.get("index")
+            return _with_ids(keys, rows) if isinstance(keys, list) and len(keys) == len(rows) else rows
     parts = list(whole.values())
-    if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
-        indexes = list(parts[0]) if parts and all(map(str.isdigit, parts[0])) else []
-        return [{name: cells[index] for name, cells in whole.items()} for index in indexes]
+    if parts and all(isinstance(part, dict) for part in parts):
+        keys = list(parts[0])
+        if expected.merit(keys) > expected.merit(whole) and not expected.merit(whole)[1]:
+            return _with_ids(list(whole), parts)
+        is_a_table = len(parts) > 1 or all(map(str.isdigit, keys))
+        if is_a_table and all(part.keys() == parts[0].keys() for part in parts):
+            return _with_ids(keys, [{name: cells[key] for name, cells in whole.items()} for key in keys])
     lists = [part for part in parts if isinstance(part, list) and all(isinstance(it, dict) for it in part)]
     fitting = [rows for rows in lists if rows and expected.merit(rows[0]) > expected.merit(whole)]
     return fitting[0] if len(fitting) == 1 and not expected.merit(whole)[0] else []
+
+
+def _with_ids(keys: list[Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The keys are the ids, unless they only count the rows from 0, or the rows have their own."""
+    are_counted = all(str(key) == str(count) for count, key in enumerate(keys))
+    if are_counted or any(plain_name(name) == "id" for row in rows for name in row):
+        return rows
+    return [{"id": key, **row} for key, row in zip(keys, rows, strict=True)]
 
 
 class _Scanner:

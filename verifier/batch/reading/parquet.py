@@ -2,7 +2,6 @@
 
 import base64
 import datetime
-import itertools
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -22,17 +21,35 @@ def parquet_records(file: IO[bytes], path: Path) -> Iterator[Entry]:
     table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     if table.metadata.num_rows > MOST_PARQUET_ROWS:
         raise InputError("file_too_large", f"{path} has over {MOST_PARQUET_ROWS:,} rows. Split it.")
-    names, numbers = Header(table.schema_arrow.names, str(path)).names, itertools.count(1)
+    names, number = Header(table.schema_arrow.names, str(path)).names, 0
     for index in range(table.num_row_groups):
         group = table.metadata.row_group(index)
+        if _is_blank(group, table.schema):
+            number += group.num_rows
+            continue
         at_once = min(max(1, _BYTES_AT_ONCE * group.num_rows // max(1, group.total_byte_size)), 256)
         for batch in table.iter_batches(at_once, [index], use_threads=False):
             columns = [_as_python(column) for column in batch.columns]
-            for cells, number in zip(zip(*columns, strict=True), numbers, strict=False):
+            for cells in zip(*columns, strict=True):
+                number += 1
                 row = _Row(f"{path}, row {number}")
                 record = {name: row.plain(cell) for name, cell in zip(names, cells, strict=True)}
                 if any(cell not in (None, "") for cell in record.values()):
                     yield number, record
+
+
+def _is_blank(group: Any, schema: Any) -> bool:
+    """From its statistics, since a few kilobytes can hold millions of blank rows."""
+
+    def is_blank(index: int) -> bool:
+        column, known = schema.column(index), group.column(index).statistics
+        if column.path != column.name:  # a list or an object is a value, even if it holds only nulls
+            return False
+        if known is None:
+            return bool(column.logical_type.type == "UNKNOWN")  # the type of nulls
+        return bool(known.null_count == group.num_rows or (known.has_min_max and known.max_raw == b""))
+
+    return all(map(is_blank, range(group.num_columns)))
 
 
 def _as_python(column: Any) -> list[Any]:

@@ -118,6 +118,8 @@ def _as_text(value: object) -> str:
         return Unusable.of(value, _CUT) if len(value) == _FULL_CELL else value
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return str(int(value))  # such as an id of 16 digits
     if isinstance(value, float):
-        return f"{value:.15g}"  # all the digits that a spreadsheet shows, so 7.0 is 7
+        return f"{value:.15g}"  # all the digits that a spreadsheet shows, so 0.1 + 0.2 is 0.3
     return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
