@@ -1,9 +1,13 @@
 """Printing text that came from a file, a server or a judge, so that it stays text."""
 
+import atexit
+import os
 import re
 import sys
 from contextlib import suppress
 from typing import TextIO
+
+from committee.calls.errors import InputError
 
 # Control characters can move the cursor or retitle the window, and direction marks can reorder a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -15,11 +19,31 @@ def inert(text: str) -> str:
 
 def _write(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
-    print(inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    try:
+        print(inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError:
+        atexit.unregister(_drop_unwritten)
+        atexit.register(_drop_unwritten)
+        raise
+
+
+def _drop_unwritten() -> None:
+    """Or Python would try it again as it exits, and change the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(text: str) -> None:
-    _write(text, sys.stdout)
+    """A reader that has seen enough, such as `head`, is no fault, and leaves the exit status as it is."""
+    try:
+        with suppress(BrokenPipeError):
+            _write(text, sys.stdout)
+    except OSError as error:
+        message = f"Cannot write to standard output ({error.strerror}). Send it to a place that has room."
+        raise InputError("output_write_failed", message) from None
 
 
 def warn(text: str) -> None:
