@@ -91,7 +91,9 @@ class Guard:
 
 
 def _check_values(body: bytearray) -> None:
-    if len(body) > _MOST_VALUES and holds_over(body.decode(errors="replace"), _MOST_VALUES):
+    # Counting the marks inside strings too is quicker, and clears nearly every body.
+    marks = sum(map(body.count, b",[{"))
+    if marks > _MOST_VALUES and holds_over(body.decode(errors="replace"), _MOST_VALUES):
         message = f"A request may hold {_MOST_VALUES:,} values. Send the rows in several jobs."
         raise Refused(413, "body_too_large", message)
 
