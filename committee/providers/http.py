@@ -4,9 +4,11 @@ import ipaddress
 import os
 import socket
 import ssl
+import string
 from collections.abc import AsyncIterable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
+from urllib.parse import quote, urlencode
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -16,7 +18,6 @@ from yarl import URL
 
 from committee.calls.errors import InputError
 from committee.calls.model import Fault, Remedy
-from committee.calls.text import shortened
 
 # Under the 5 s after which common servers drop an idle connection, so that we never write to a dead one.
 _IDLE_SECONDS = 4
@@ -96,11 +97,29 @@ class Connection:
             message = f"Cannot reach {self._server} ({reason}). Check the address, and that the server is up."
             return Fault(Remedy.RECONNECT, "provider_unreachable", message, billed=False)
         # The request may have arrived, so it may be billed.
-        reason = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-        message = (
-            f"The connection to {self._server} broke ({shortened(str(reason)) or type(error).__name__})."
-        )
+        message = f"The connection to {self._server} broke ({_how_it_broke(error)})."
         return Fault(Remedy.RETRY, "provider_connection_closed", message)
+
+
+def address(text: str, query: Mapping[str, str] | None = None) -> URL:
+    """Its own query goes as it was written, since a gateway may have signed those very bytes."""
+    base, _, own = text.partition("?")
+    joined = "&".join(filter(None, [quote(own, safe=string.punctuation), urlencode(query or {})]))
+    return URL(f"{URL(base)}?{joined}", encoded=True) if joined else URL(base)
+
+
+def _how_it_broke(error: Exception) -> str:
+    """Not in the parser's words: they quote the reply, which may echo the key."""
+    match error:
+        case aiohttp.ServerDisconnectedError():
+            return "the server hung up"
+        case aiohttp.ClientPayloadError():
+            return "the reply was cut short"
+        case aiohttp.ClientResponseError() | HttpProcessingError():
+            return "the reply is not HTTP"
+        case OSError(errno=int(number)):
+            return os.strerror(number) if not isinstance(error, ssl.SSLError) else "TLS failed"
+    return type(error).__name__
 
 
 def _tls_context() -> ssl.SSLContext:
@@ -129,10 +148,10 @@ def _proxy_for(url: URL) -> URL | None:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or is_loopback(url.host or "") or proxy_bypass(url.host_port_subcomponent or ""):
         return None
-    address = URL(proxy if "://" in proxy else f"http://{proxy}")
-    if address.scheme not in ("http", "https"):
-        raise ValueError(f"{address.scheme.upper()} proxies are not supported")
-    return address
+    url = URL(proxy if "://" in proxy else f"http://{proxy}")
+    if url.scheme not in ("http", "https"):
+        raise ValueError(f"{url.scheme.upper()} proxies are not supported")
+    return url
 
 
 def is_loopback(host: str) -> bool:

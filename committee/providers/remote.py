@@ -9,7 +9,6 @@ from typing import Any
 
 import anyio
 from pydantic_core import PydanticSerializationError, from_json, to_json
-from yarl import URL
 
 from committee.calls.allowance import Origin
 from committee.calls.call import Judge, Schema
@@ -20,7 +19,7 @@ from committee.calls.tagged import Tagged
 from committee.calls.text import shortened
 from committee.providers.background import Background
 from committee.providers.faults import ServerError, sort_error
-from committee.providers.http import Connection, Response
+from committee.providers.http import Connection, Response, address
 from committee.providers.targets import Target
 from committee.providers.wire import chat, messages, responses
 from committee.providers.wire.common import Sending, Wire, count
@@ -57,7 +56,7 @@ class Remote:
         self._switches_thinking = target.quirks.takes_template_arguments
         self._who = f"{target.provider}:{target.model}"
         self._wire = _WIRES[target.quirks.wire]
-        self._url = URL(target.url(self._wire.PATH))
+        self._url = address(target.url(self._wire.PATH))
         usual = {"content-type": "application/json", "user-agent": "committee-verifier"}
         self._headers = {**usual, "accept-encoding": "identity", **target.headers}
         # llama.cpp hangs up after a stream without saying so, and a long call gains nothing from reuse.
@@ -123,7 +122,7 @@ class Remote:
 
     async def _get(self, url: str) -> Json:
         with anyio.move_on_after(5):
-            response = await self._connection.exchange("GET", URL(url), self._headers, None, _MOST_BYTES)
+            response = await self._connection.exchange("GET", address(url), self._headers, None, _MOST_BYTES)
             if isinstance(response, Response) and response.status == 200:
                 try:
                     return dict(json.loads(response.body))
@@ -133,7 +132,7 @@ class Remote:
 
     async def _in_background(self, request: Request, bookmark: Bookmark) -> Reply | Fault:
         async def exchange(method: str, path: str, body: bytes | None) -> Response | Fault:
-            url = URL(self._target.url(responses.PATH + path))
+            url = address(self._target.url(responses.PATH + path))
             most_bytes = request.judge.max_response_bytes or _MOST_BYTES
             return await self._connection.exchange(method, url, self._headers, body, most_bytes)
 

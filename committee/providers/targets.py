@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from committee.calls.errors import InputError
 from committee.providers.quirks import COMPATIBLE, FINE_TUNED, PROVIDERS, Quirks
@@ -57,7 +57,12 @@ class Target:
     def secrets(self) -> list[str]:
         """Longest first. A stand-in such as "x" or "none" is no secret, and must not garble a text."""
         tokens = {form for value in self.extra_headers.values() for form in (value, value.rpartition(" ")[2])}
-        return sorted((one for one in {self.key or "", *tokens} if len(one) > 5), key=len, reverse=True)
+        query = (pair.partition("=") for pair in urlsplit(self.base_url).query.split("&"))
+        tokens |= {
+            form for name, _, value in query if "version" not in name for form in (value, unquote(value))
+        }
+        known = {one for one in {self.key or "", *tokens} if len(one) > 5}
+        return sorted(known, key=len, reverse=True)
 
 
 def provider_and_model(name: str) -> tuple[str, str]:

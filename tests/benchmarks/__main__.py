@@ -146,7 +146,7 @@ def main():
     parser.add_argument("names", nargs="*", default=USUAL, help=f"Of {', '.join(USUAL + OTHERS)}.")
     parser.add_argument("--rows", type=int)
     parser.add_argument("--repeats", type=int)
-    parser.add_argument("--no-peers", action="store_true", help="Leave out LangGraph and Inspect AI.")
+    parser.add_argument("--no-peers", action="store_true", help="Run no rows on LangGraph or Inspect AI.")
     parser.add_argument(
         "--environments", type=Path, default=ROOT / ".peers", help="Where the peers are installed and kept."
     )
@@ -154,6 +154,7 @@ def main():
     if unknown := [name for name in options.names if name not in USUAL + OTHERS]:
         parser.error(f"There is no benchmark named {unknown[0]}. --help lists them.")
     options.environments = options.environments.resolve()
+    is_over = False
     with FakeServer() as server, tempfile.TemporaryDirectory() as folder:
         bench = Bench(server, Path(folder), options)
         for name in options.names:
@@ -161,6 +162,8 @@ def main():
             for what, value, target in getattr(bench, name)():
                 verdict = f" ({'within' if value <= target else 'OVER'} {target})" if target else ""
                 print(f"{what}: {value:.3f}{verdict}", flush=True)
+                is_over |= "OVER" in verdict
+    return int(is_over)
 
 
-main()
+raise SystemExit(main())

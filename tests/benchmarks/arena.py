@@ -37,17 +37,17 @@ class Arena:
 
     def measure(self, name, job, calls, *, is_slow=False):
         """Its CPU seconds, wall seconds and peak megabytes. The server must have seen exactly `calls`."""
-        seen = itertools.count()
+        seen, self.server.peak = itertools.count(), 0
 
         def counted(asked):
             next(seen)
             return by_the_script(asked)
 
         self.server.respond = slowly(latency, counted) if is_slow else counted
-        self.server.peak = 0
         figures = self._finish(self._start(name, job))
         assert (made := next(seen)) == calls, f"{name} made {made:,} calls, not {calls:,}"
-        assert self.server.peak <= job.cap, f"{name} had {self.server.peak} calls in flight"
+        if is_slow:  # otherwise the server answers each call before it reads the next
+            assert self.server.peak <= job.cap, f"{name} had {self.server.peak} calls in flight"
         return figures
 
     def side_by_side(self, names, repeats, *, is_slow=False, **settings):

@@ -19,7 +19,7 @@ from committee.calls.errors import InputError, RunStopped
 from committee.journal.reader import Reader, read_journal
 from committee.providers.batches.opening import in_batches
 from committee.providers.models import open_models
-from verifier.api.options import CodeOptions, ScoringOptions, flag_of
+from verifier.api.options import CodeOptions, ScoringOptions, asks_for_a_vote, flag_of
 from verifier.api.plan import Plan, make_plan
 from verifier.api.tasks import SCORING, STEPPING, task_of_setup
 from verifier.batch.dry_run import forecast
@@ -119,8 +119,7 @@ def _plan(
     if misplaced := [name for name in run.challenge if name != "runner"]:
         raise InputError("invalid_option", f"--{misplaced[0]} needs --task challenge.")
     options = {**options, **run.challenge}
-    is_vote = "panel" in options or "all_votes" in options or isinstance(options.get("model"), list)
-    for_votes = {"n_evaluations"} if is_vote else set()
+    for_votes = {"n_evaluations"} if asks_for_a_vote(options) else set()
     if unused := [
         name for name in options if run.task not in _TASKS_OF.get(name, (run.task,)) and name not in for_votes
     ]:

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from typing import IO, ClassVar, TypeVar
 
 import anyio
-from yarl import URL
 
 from committee.calls.model import Fault, Remedy, Reply, Request
 from committee.calls.shapes import Json
 from committee.calls.tagged import Tagged
 from committee.calls.text import shortened, text_digest
 from committee.providers.faults import ServerError, sort_error
-from committee.providers.http import Connection, Response
+from committee.providers.http import Connection, Response, address
 from committee.providers.remote import WRONG_SHAPE, Remote
 from committee.providers.tagging import Tagging
 from committee.providers.targets import Target
@@ -174,7 +173,7 @@ class BatchApi(Remote, ABC):
     ) -> Response:
         if missing := self._target.missing_key:
             raise Trouble(Fault(Remedy.STOP_RUN, missing.code, missing.message, billed=False))
-        url = URL(self._target.url(path)).update_query(query or {})
+        url = address(self._target.url(path), query)
         headers = self._headers | (body.headers if isinstance(body, Upload) else {})
         seconds = _TRANSFER_SECONDS if into or isinstance(body, Upload) else _REQUEST_SECONDS
         response: Response | Fault = Fault(

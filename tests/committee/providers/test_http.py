@@ -4,14 +4,16 @@ import asyncio
 import base64
 import ssl
 from contextlib import aclosing, asynccontextmanager
+from urllib.parse import unquote
 
 import pytest
 import trustme
-from yarl import URL
 
 from committee.calls.errors import InputError
 from committee.calls.model import Remedy
-from committee.providers.http import Connection
+from committee.providers.http import Connection, address
+from tests.support.command import SINGLE, proofs
+from tests.support.fake_server import error
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
 CREDENTIALS = b"Proxy-Authorization: Basic " + base64.b64encode(b"me:p@ss")
@@ -53,9 +55,9 @@ async def serving(reply, *, tls=None, tunnel_tls=None):
         await asyncio.sleep(0.02)  # for TLS to say its goodbyes
 
 
-async def get(address):
-    async with aclosing(Connection(address)) as connection:
-        return await connection.exchange("GET", URL(address), {"authorization": "Bearer key"}, None, 100)
+async def get(url):
+    async with aclosing(Connection(url)) as connection:
+        return await connection.exchange("GET", address(url), {"authorization": "Bearer key"}, None, 100)
 
 
 async def test_a_proxy_gets_its_own_password(monkeypatch):
@@ -120,3 +122,37 @@ async def test_a_broken_reply_may_be_billed_and_is_tried_again(reply):
         fault = await get(f"http://127.0.0.1:{port}/v1")
 
     assert (fault.remedy, fault.code, fault.billed) == (Remedy.RETRY, "provider_connection_closed", True)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"Bearer sk-secret\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nEcho: Bearer sk-secret\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nsk-secret\r\n",
+    ],
+)
+async def test_a_broken_reply_is_not_quoted_since_it_may_echo_the_key(reply):
+    async with serving(reply) as (port, _):
+        fault = await get(f"http://127.0.0.1:{port}/v1")
+
+    assert fault.code == "provider_connection_closed"
+    assert "secret" not in fault.message
+
+
+def test_a_query_is_sent_as_it_was_written():
+    url = address("http://bücher.invalid/v 1?sig=a%2Bb%2F%3D&f[a]=%7E&é", {"after": "a&b"})
+
+    assert str(url) == "http://xn--bcher-kva.invalid/v%201?sig=a%2Bb%2F%3D&f[a]=%7E&%C3%A9&after=a%26b"
+
+
+def test_a_secret_in_the_query_reaches_the_server_and_no_file_or_screen(cli, server):
+    server.respond = lambda asked: error(404, f"No route to {asked.path}, or to {unquote(asked.path)}")
+    server.url += "?api-version=2026-01-01&code=hush%2Fhush%3D"
+
+    ran = cli.batch(proofs(1), *SINGLE)
+
+    stored = b"".join(path.read_bytes() for path in ran.directory.iterdir())
+    assert server.requests[0].path.endswith("?api-version=2026-01-01&code=hush%2Fhush%3D")
+    assert "api-version=2026-01-01&code=[key]" in ran.err
+    assert "hush" not in ran.out + ran.err + stored.decode(errors="replace")
