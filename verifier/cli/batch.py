@@ -30,6 +30,7 @@ from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
 from verifier.batch.session import Session, check_prices
 from verifier.batch.waves import WaveJob
 from verifier.cli.gate import check_can_pass, shortfall
+from verifier.cli.interrupts import run_interruptibly, stop_signals
 from verifier.cli.options import allow_sockets
 from verifier.cli.progress import show_progress
 from verifier.cli.provider_batch import abandon_batches, check_can_wait, for_batches, open_wave_job
@@ -93,7 +94,8 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
             check_can_pass(plan.task, rows)
         earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
         allow_sockets()
-        return anyio.run(_dry_run if run.dry_run else _run, plan, rows, run, earlier, on_the_loop)
+        work = _dry_run if run.dry_run else _run
+        return run_interruptibly(partial(work, plan, rows, run, earlier, on_the_loop))
 
 
 @contextmanager
@@ -174,8 +176,7 @@ async def _run(
         )
         remove_reports(run.out)
         survey = await job.survey(earlier)
-        hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
-        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up))
+        signals = stack.enter_context(stop_signals())
         log.info(
             "%s, %s finished. Reusing %s; %s voided by changes.",
             counted(job.total, "row"),
