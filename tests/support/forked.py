@@ -7,12 +7,7 @@ from contextlib import nullcontext
 from importlib import import_module
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *("verifier.cli.main", "verifier.cli.batch", "verifier.cli.logs", "verifier.api.challenges"),
-        *("verifier.batch.audit", "genai_prices.data", "anyio._backends._asyncio", "tests.support.forked"),
-    ]
-)
+_CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
 
 
 def forked(arguments, constants, *, environ=os.environ, around=nullcontext):

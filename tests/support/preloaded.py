@@ -1,0 +1,14 @@
+"""What the fork server does once, so that no start of the command has to."""
+
+import gc
+from importlib import import_module
+
+from verifier.tasks.revision import revision
+
+for name in (
+    *("verifier.cli.main", "verifier.cli.batch", "verifier.cli.logs", "verifier.api.challenges"),
+    *("verifier.batch.audit", "genai_prices.data", "anyio._backends._asyncio", "tests.support.forked"),
+):
+    import_module(name)
+revision()
+gc.freeze()  # or a collection in each new process would copy every page
