@@ -11,7 +11,7 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Json
 from verifier.api import files
 from verifier.api.files import Place
-from verifier.api.intake import intake, preflight, salt, simulate, workflow_prepare, written
+from verifier.api.intake import intake, preflight, salt, simulate, written
 from verifier.api.options import ReviewOptions
 from verifier.api.results import export_results, inspect_results
 from verifier.batch.outputs import REPORT
@@ -38,7 +38,6 @@ __all__ = [
     "review_final",
     "review_initial",
     "simulate",
-    "workflow_prepare",
 ]
 
 log = logging.getLogger(__name__)

@@ -16,6 +16,7 @@ from verifier.cli.options import (
     Prices,
     RunCode,
     RuntimeImage,
+    Timeout,
     given,
     option,
     sharing,
@@ -77,9 +78,7 @@ def _library_options(
     run_code: RunCode = None,
     code_seconds: CodeSeconds = None,
     runtime_image: RuntimeImage = None,
-    timeout: Annotated[
-        float | None, option("Calls", "Seconds for one attempt (900; a step 1200).", "SECONDS")
-    ] = None,
+    timeout: Timeout = None,
     max_attempts: Annotated[int | None, option("Calls", "Attempts for one call (3).", "N")] = None,
     max_output_tokens: Annotated[
         int | None, option("Calls", "For one reply, with reasoning (8192).", "N")

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from committee.calls.errors import VerifierError
 from verifier.cli import authoring, doctor, hosts, panels, phases, runs, serve, steps, view, work_unit, worker
+from verifier.cli.help import Commands
 from verifier.cli.judging import with_judging_options
 from verifier.cli.options import (
     Config,
@@ -24,6 +25,7 @@ from verifier.cli.options import (
 from verifier.cli.terminal import say, warn
 
 app = typer.Typer(
+    cls=Commands,
     help="Verify proofs, answers, agent runs and challenge submissions with model judges.",
     no_args_is_help=True,
     add_completion=False,

@@ -209,7 +209,7 @@ def workflow_prepare(
     accepted_results_context: Platform = None,
 ) -> None:
     """Make the intake of a hosted run, bound to its commits."""
-    _perform("workflow_prepare", locals())
+    perform("verifier.api.intake", "workflow_prepare", locals())
 
 
 @phase_command

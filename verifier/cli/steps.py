@@ -12,9 +12,13 @@ from verifier.cli.options import (
     BaseUrl,
     CodeSeconds,
     Endpoints,
+    MaxCalls,
+    MaxCost,
+    Prices,
     RunCode,
     Runner,
     RuntimeImage,
+    Timeout,
     given,
 )
 from verifier.cli.terminal import say
@@ -45,6 +49,10 @@ def review_step(
         int | None, Option(metavar="N", help="For one reply, with reasoning.")
     ] = None,
     reasoning_effort: Annotated[str | None, Option(metavar="EFFORT", help=EFFORTS)] = None,
+    timeout: Timeout = None,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
+    price: Prices = None,
     run_code: RunCode = None,
     code_seconds: CodeSeconds = None,
     runtime_image: RuntimeImage = None,
@@ -69,11 +77,12 @@ def review_step(
     statement, goals, text = (read_text(path, _MOST_BYTES) for path in (problem, plan, report))
     known, failed = lines(results), lines(failures)
     judges = given(model=model, base_url=base_url, endpoint=endpoint, rules=rules, journal=journal)
-    calls = given(max_output_tokens=max_output_tokens, reasoning_effort=reasoning_effort)
+    calls = given(max_output_tokens=max_output_tokens, reasoning_effort=reasoning_effort, timeout=timeout)
+    limits = given(max_cost=max_cost, max_calls=max_calls, price=price)
     code = given(run_code=run_code, code_seconds=code_seconds, runtime_image=runtime_image, runner=runner)
 
     async def reviewed() -> StepReview:
-        async with Verifier(**judges, **calls, **code) as v:
+        async with Verifier(**judges, **calls, **limits, **code) as v:
             return await v.review_step(
                 statement,
                 plan=goals,

@@ -361,3 +361,12 @@ def test_a_placeholder_fails_unless_a_model_stands_in_for_it(doctor, challenge, 
 
     assert doctor("--root", root, model=None).lines()["model"]["code"] == "explicit_provider_model_required"
     assert doctor("--root", root).statuses(1)["schema"] == "ok"
+
+
+def test_a_line_does_not_name_the_calls_of_its_sample(doctor, server):
+    server.respond = lambda asked: Answer("Hello.")
+
+    lines = doctor().lines()
+
+    assert lines["schema"]["message"].startswith("After 3 attempts: The reply must be one JSON object")
+    assert lines["logprobs"]["message"].startswith("compatible:judge replied without logprobs.")

@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from tests.support.fake_server import error
+from tests.support.fake_server import error, slowly
 from tests.support.schema_judge import duty
 from tests.support.scoring import fenced
 from tests.support.stepping import FOUND, NOT_FOUND, PLAN, claim, extremal, replying, result, said
@@ -329,6 +329,38 @@ def test_the_command_prints_the_review_and_says_by_its_status(cli, server, reply
 
     assert (ran.code, ran.out.startswith("# Verification: Step 2\n")) == (code, code != 2)
     assert fenced(server.requests[0], "established results") == "- [Lemma] Known."
+
+
+@pytest.mark.parametrize(
+    ("limit", "told", "calls"),
+    [
+        ("--max-calls 1", "budget_exhausted", 1),
+        ("--max-cost 0.001 --price judge=10,40", "budget_exhausted", 0),
+        ("--max-cost 1", "price_unknown", 0),
+    ],
+)
+def test_the_command_keeps_to_a_budget(cli, server, limit, told, calls):
+    server.respond = replying("?")
+
+    ran = cli(*first_step(cli), *limit.split())
+
+    assert (ran.code, ran.out, len(server.requests)) == (2, "", calls)
+    assert f"error: {told}" in ran.err
+
+
+def test_the_command_waits_no_longer_than_its_timeout(cli, server):
+    server.respond = slowly(600)
+
+    ran = cli(*first_step(cli), "--timeout", "0.02")
+
+    assert (ran.code, ran.out) == (2, "")
+    assert "no reply in 0.02 s" in ran.err
+
+
+def first_step(cli):
+    text = cli.write("text.md", REPORT)
+    files = f"--problem {text} --plan {text} --report {text}"
+    return f"review-step {files} --step 1 --model compatible:judge --base-url {cli.server.url}".split()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Judging one sample on the shared scheduler, and keeping how each attempt ended."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,10 +33,12 @@ class Trial:
 class _Witness(NoJournal):
     def __init__(self, give_up: Callable[[str, str], None]) -> None:
         self.outcomes: list[Outcome] = []
+        self.names: set[str] = set()
         self._give_up = give_up
 
     def settle(self, attempt: Attempt, outcome: Outcome, finished_at: float) -> Awaitable[None]:
         self.outcomes.append(outcome)
+        self.names.add(attempt.name)
         code = outcome.code or ""
         if sum(earlier.code == code for earlier in self.outcomes) == _MOST_TIMES.get(code):
             self._give_up(code, outcome.message or "")
@@ -62,4 +65,15 @@ async def try_sample(engine: Engine, sample: Sample) -> Trial:
         group.start_soon(give_up_if_paused, scheduler.endpoint(engine.models[task.judges[0].model]))
         judged = await Session(replace(engine, journal=witness), None).evaluate(task, row, caller)
         group.cancel_scope.cancel()
-    return Trial(tuple(witness.outcomes), judged.result, judged.error)
+    return Trial(
+        tuple(witness.outcomes), judged.result, judged.error and _unnamed(judged.error, witness.names)
+    )
+
+
+def _unnamed(error: VerifierError, names: set[str]) -> VerifierError:
+    """A call's name says where in a row it failed, and the user has never seen a sample's row."""
+    for name in names:
+        if opening := re.match(rf"{re.escape(name)}(?: \(after (\d+) attempts\))?: ", error.message):
+            tries = f"After {opening[1]} attempts: " if opening[1] else ""
+            return type(error)(error.code, tries + error.message[opening.end() :])
+    return error
