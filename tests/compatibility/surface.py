@@ -1,25 +1,43 @@
 """What is public now, as entries such as `python Verifier > review > proof`, each with its facts.
 
-A fact is a promise, so that losing one is a break. `REQUIRED` alone is a demand, and gaining it is a break.
+A fact is a promise, so that losing one is a break. `REQUIRED` and the bounds are demands, so that gaining or
+tightening one is a break.
 """
 
 import dataclasses
 import inspect
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from types import NoneType
 from typing import Annotated, Literal, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
 import verifier
+from committee.panel.panel import Panel
 from committee.providers.quirks import PROVIDERS
-from tests.compatibility.snapshot import INSIDE, REQUIRED
+from committee.review.catalogs import builtin_listing
+from tests.compatibility.snapshot import BOUNDS, INSIDE, REQUIRED
+from tests.compatibility.stage import read
 from tests.manual.reference import commands, parameters
 from tests.support.command import ROOT
+from verifier.api.tasks import SCORING, STEPPING
 from verifier.hosts import mcp_server
+from verifier.review.task import ReviewTask
+from verifier.scoring.rubric_files import builtin_names
 from verifier.service.app import make_app
+from verifier.service.clients import Grant
+from verifier.steps.loop import LoopLimits
 
-_BUILT_IN = (bool, int, float, str, bytes, tuple, list, dict)
+_BUILT_IN = (bool, int, float, str, bytes, tuple, list, dict, Path)
+_BOUND_OF = {
+    "le": "maximum",
+    "lt": "exclusiveMaximum",
+    "ge": "minimum",
+    "gt": "exclusiveMinimum",
+    "max_length": "maxLength",
+    "min_length": "minLength",
+}
 _PROTOCOLS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 _MADE_BY_US = ("Tracker", "SyncTracker")
 _VARIABLE = re.compile(r'"((?:LLMV|PI_VERIFIER|YUKON)_[A-Z_]*[A-Z])"')
@@ -27,7 +45,7 @@ _VARIABLE = re.compile(r'"((?:LLMV|PI_VERIFIER|YUKON)_[A-Z_]*[A-Z])"')
 
 def surface():
     found = {}
-    for name, facts in (*_library(), *_commands(), *_variables(), *_routes(), *_tools()):
+    for name, facts in (*_library(), *_commands(), *_variables(), *_routes(), *_tools(), *_files()):
         found.setdefault(name, set()).update(facts)
     return found
 
@@ -40,29 +58,32 @@ def _library():
                 yield from of_function(f"python {name}.{member}", getattr(exported, member))
         else:
             yield from of_class(f"python {name}", exported)
+    for client in ("Verifier", "SyncVerifier"):  # the signature has these keys, but not their defaults
+        yield from of_given(f"python {client}{INSIDE}solve", LoopLimits)
 
 
 def of_class(name, kind):
     yield name, [f"is a {base.__name__}" for base in kind.__mro__[1:] if _is_public_base(base)]
     if issubclass(kind, Exception):
         yield from _within(name, ((field, []) for field in vars(kind("code", "message"))))
-    yield from _fields(name, kind, (kind,))
+    yield from of_given(name, kind) if kind.__name__.endswith("Options") else _fields(name, kind, (kind,))
     if not _field_types(kind) and kind.__name__ not in _MADE_BY_US:
         yield from of_function(f"{name}{INSIDE}__init__", kind.__init__)
-    own = [base for base in kind.__mro__ if base.__module__.startswith(("verifier.", "committee."))]
-    for member, value in (item for base in own for item in vars(base).items()):
-        if member.startswith("_") and member not in _PROTOCOLS:
-            continue
-        if isinstance(value, property):
-            yield from _typed(f"{name}{INSIDE}{member}", [], get_type_hints(value.fget).get("return"), ())
-        elif inspect.isfunction(value) or isinstance(value, classmethod):
+    for member, value in _members(kind):
+        if inspect.isfunction(value) or isinstance(value, classmethod | staticmethod):
             yield from of_function(f"{name}{INSIDE}{member}", getattr(kind, member))
+
+
+def _members(kind):
+    own = [base for base in kind.__mro__ if base.__module__.startswith(("verifier.", "committee."))]
+    members = (item for base in own for item in vars(base).items())
+    return [(name, value) for name, value in members if not name.startswith("_") or name in _PROTOCOLS]
 
 
 def of_function(name, function):
     yield name, ["async" if inspect.iscoroutinefunction(function) else "not async"]
     hints = get_type_hints(function)
-    yield from _typed(f"{name}{INSIDE}(returned)", [], hints.get("return"), ())
+    yield from _typed(f"{name}{INSIDE}(returned)", hints.get("return"), ())
     taken = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
     for position, one in enumerate(taken):
         hint = hints.get(one.name)
@@ -70,27 +91,45 @@ def of_function(name, function):
             (keys,) = get_args(hint)
             for key, of_key in get_type_hints(keys).items():
                 facts = ["by name", *[REQUIRED] * (key in keys.__required_keys__)]
-                yield f"{name}{INSIDE}{key}", [*facts, *_values(of_key)]
+                yield f"{name}{INSIDE}{key}", [*facts, *_taken(of_key)]
         elif one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
-            facts = [REQUIRED if one.default is one.empty else _default(one.default), *_values(hint)]
+            facts = [REQUIRED if one.default is one.empty else _default(one.default), *_taken(hint)]
             facts += ["by name"] * (one.kind != one.POSITIONAL_ONLY)
             facts += [f"position {position}"] * (one.kind != one.KEYWORD_ONLY)
             yield f"{name}{INSIDE}{one.name}", facts
 
 
 def _fields(name, kind, above):
-    for field, hint in _field_types(kind).items():
-        facts = []
-        if kind.__name__.endswith("Options"):
-            declared = kind.model_fields[field]
-            usual = declared.get_default(call_default_factory=True)
-            facts = [REQUIRED if declared.is_required() else _default(usual)]
-        yield from _typed(f"{name}{INSIDE}{field}", facts, hint, above)
+    """Of a class that users read."""
+    properties = {member: value.fget for member, value in _members(kind) if isinstance(value, property)}
+    derived = {member: get_type_hints(getter).get("return") for member, getter in properties.items()}
+    for field, hint in (_field_types(kind) | derived).items():
+        yield from _typed(f"{name}{INSIDE}{field}", hint, above)
 
 
-def _typed(name, facts, hint, above):
+def of_given(name, model):
+    """Of a model that users fill in."""
+    for field, hint in _field_types(model).items():
+        declared = model.model_fields[field]
+        usual = (
+            REQUIRED if declared.is_required() else _default(declared.get_default(call_default_factory=True))
+        )
+        yield f"{name}{INSIDE}{field}", [usual, *_taken(hint), *_bounds(declared), *_bounds(hint)]
+
+
+def _bounds(holder):
+    """Of a field, an annotation or a constraint, and of all that is inside it."""
+    for attribute, word in _BOUND_OF.items():
+        if isinstance(number := getattr(holder, attribute, None), int | float):
+            yield f"{word} {number}"
+    for inner in (*get_args(holder), *getattr(holder, "metadata", ())):
+        yield from _bounds(inner)
+
+
+def _typed(name, hint, above):
     """A class that is not exported has no public name, so its fields stand under the way to them."""
-    yield name, [*facts, *_values(hint)]
+    is_optional = hint in (None, NoneType) or NoneType in get_args(hint)
+    yield name, [*_values(hint), *["never None"] * (not is_optional)]
     for part in _parts(hint):
         if _field_types(part) and part not in above and not _is_exported(part):
             yield from _fields(name, part, (*above, part))
@@ -123,6 +162,10 @@ def _values(hint):
             yield f"with {part.__name__}"
 
 
+def _taken(hint):
+    return [*_values(hint), *["with None"] * (NoneType in _parts(hint))]
+
+
 def _is_exported(kind):
     name = getattr(kind, "__name__", None)
     return name in verifier.__all__ and getattr(verifier, name) is kind
@@ -147,7 +190,7 @@ def _commands():
 
 
 def _flags(command):
-    position = 0
+    position, hints = 0, get_type_hints(command.callback) if command.callback else {}
     for one in parameters(command):
         facts = [REQUIRED if one.required else _default(one.default)]
         if one.param_type_name == "argument":
@@ -155,8 +198,15 @@ def _flags(command):
             yield f"argument {position}", [*facts, f"is {one.metavar or one.name}"]
             continue
         facts += ["no value" if one.is_flag else "takes a value", *["repeats"] * one.multiple]
+        facts += [] if one.is_flag else _words_taken(hints[one.name])
         facts += [f"from {one.envvar}"] * bool(one.envvar)
         yield from ((flag, facts) for flag in (*one.opts, *one.secondary_opts))
+
+
+def _words_taken(hint):
+    """Each kind of value takes what the ones before it do."""
+    parts = _parts(hint)
+    return ["whole numbers", "fractions", "text"][: 1 if int in parts else 2 if float in parts else 3]
 
 
 def _variables():
@@ -191,14 +241,37 @@ def _tools():
         yield from of_schema(f"tool {name}", mcp_server._tool(name).input_schema, {}, REQUIRED, False)
 
 
+def _files():
+    """What users may write. A sample holds only the keys and names that it happens to use."""
+    schemas = {path.stem: read(path) for path in (ROOT / "docs/schemas").glob("*.json")}
+    for name, schema in (schemas | {"panel": Panel.model_json_schema()}).items():
+        yield from of_schema(f"file {name}", schema, schema.get("$defs", {}), REQUIRED, False)
+    yield "file tokens", []
+    yield from of_given("file tokens", Grant)
+    for name, task in {"review": ReviewTask, **SCORING, **STEPPING}.items():
+        yield f"row {name}", []
+        yield from of_given(f"row {name}", task.row_model)
+    listing = builtin_listing()
+    for kind in ("personas", "profiles"):
+        yield f"built-in {kind}", [one["id"] for one in listing[kind]]
+    yield "built-in criteria", builtin_names()
+
+
 def of_schema(name, schema, shapes, needed, is_needed):
     """`needed` is what a required field means: a demand in a request, and a promise in a response."""
     schema = shapes[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
     facts = [f"may be {value!r}" for value in schema.get("enum", ())] + [needed] * bool(is_needed)
     facts += [f"with {schema['type']}"] if "type" in schema else []
+    facts += [f"may be {schema['const']!r}"] if "const" in schema else []
+    if needed == REQUIRED:
+        facts += [f"{word} {schema[word]}" for word in BOUNDS if word in schema]
+    elif is_needed and {"type": "null"} not in schema.get("anyOf", ()):
+        facts.append("never null")
     yield name, facts + ([_default(schema["default"])] if "default" in schema else [])
-    for form in filter(None, (*schema.get("anyOf", ()), schema.get("items"))):
-        yield from of_schema(name, form, shapes, needed, False)
+    inside = (schema.get("items"), schema.get("additionalProperties"))
+    for form in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *inside):
+        if isinstance(form, dict):
+            yield from of_schema(name, form, shapes, needed, False)
     for field, inner in schema.get("properties", {}).items():
         is_required = field in schema.get("required", ())
         yield from of_schema(f"{name}{INSIDE}{field}", inner, shapes, needed, is_required)

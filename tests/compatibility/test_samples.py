@@ -32,7 +32,7 @@ from tests.support.service import Service
 from verifier.workunits.documents.parsing import document
 from verifier.workunits.documents.result import VerificationResult
 
-# On one worker, since the judge has one port. The group is that of PostgreSQL, which one test here needs.
+# On one worker, so that none waits for the judge's port. The group is PostgreSQL's, which one test needs.
 pytestmark = pytest.mark.xdist_group("postgres")
 
 SETS = sorted(SAMPLES.glob(f"*{SUFFIX}"))

@@ -1,11 +1,13 @@
 """A program that was written against a release works in every later one."""
 
-from typing import Literal, Required, TypedDict, Unpack
+from pathlib import Path
+from typing import Annotated, Literal, Required, TypedDict, Unpack
 
 import pytest
+from pydantic import Field, create_model
 
 from tests.compatibility import snapshot
-from tests.compatibility.surface import of_function, of_schema, surface
+from tests.compatibility.surface import of_function, of_given, of_schema, surface
 from verifier import Mark, Verdict
 
 
@@ -48,6 +50,7 @@ def demanding(a, b=1, *, c, **keys: Unpack[Keys]) -> Verdict: ...
 def demanding_a_key(a, b=1, **keys: Unpack[Demanding]) -> Verdict: ...
 def fewer_values(a, b=1, **keys: Unpack[FewerValues]) -> Verdict: ...
 def other_result(a, b=1, **keys: Unpack[Keys]) -> Mark: ...
+def or_none(a, b=1, **keys: Unpack[Keys]) -> Verdict | None: ...
 async def awaited(a, b=1, **keys: Unpack[Keys]) -> Verdict: ...
 def widened(a=0, b=1, c=2, **keys: Unpack[Keys]) -> Verdict: ...
 
@@ -69,6 +72,7 @@ def entries(function):
         (demanding_a_key, "f > seed is newly required"),
         (fewer_values, "f > mode has lost: may be 'b'"),
         (other_result, "f > (returned) has lost: with Verdict"),
+        (or_none, "f > (returned) has lost: never None"),
         (awaited, "f has lost: not async"),
     ],
 )
@@ -84,7 +88,31 @@ def test_a_request_may_not_demand_more_and_a_response_may_not_promise_less():
     optional, required = shape(snapshot.REQUIRED, []), shape(snapshot.REQUIRED, ["id"])
     assert snapshot.breaks(optional, required) == ["body > id is newly required"]
     assert snapshot.breaks(required, optional) == []
-    assert snapshot.breaks(shape("sure", ["id"]), shape("sure", [])) == ["body > id has lost: sure"]
+    assert snapshot.breaks(shape("sure", ["id"]), shape("sure", [])) == [
+        "body > id has lost: never null",
+        "body > id has lost: sure",
+    ]
+
+
+_UP_TO_9 = Annotated[int, Field(le=9)]
+
+
+@pytest.mark.parametrize(
+    ("before", "later", "told"),
+    [
+        (_UP_TO_9 | None, Annotated[int, Field(le=8)] | None, ["is newly held to: maximum 8"]),
+        (_UP_TO_9, Annotated[int, Field(ge=1, le=9)], ["is newly held to: minimum 1"]),
+        (_UP_TO_9, Annotated[int, Field(le=10)], []),
+        (_UP_TO_9, int, []),
+        (int | None, int, ["has lost: with None"]),
+        (str | Path, str, ["has lost: with Path"]),
+    ],
+)
+def test_an_option_may_take_more_but_not_less(before, later, told):
+    def option(hint):
+        return {name: set(facts) for name, facts in of_given("o", create_model("Options", n=(hint, 1)))}
+
+    assert snapshot.breaks(option(before), option(later)) == [f"o > n {what}" for what in told]
 
 
 def test_extending_takes_additions_and_refuses_a_break(tmp_path):
