@@ -123,6 +123,7 @@ GOOD = '{"id": 1, "problem": "P", "proof": "Q"}\n'
         ("a.json", "[" + GOOD, "may be cut short"),
         ("a.csv", 'problem,proof\nP,"Q\nP,R', "line 2: unexpected end of data"),
         ("a.csv", "problem,proof\nP,Q, and more", "line 2: there are 3 cells under 2 columns"),
+        ("a.csv", "Title\n" * 100 + "problem,proof\nP,Q", "If the header is below line 100, delete"),
         ("a.csv", "problem,proof,proof\nP,Q,R", "line 1: two columns are named 'proof'"),
         ("a.csv", "problem,proof\n∀∃∈,∀\n".encode() + b"P,\xff", "line 3: this is not valid UTF-8"),
         ("a.csv", "problem,proof\n", "holds no rows"),

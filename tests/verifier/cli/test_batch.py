@@ -233,6 +233,7 @@ def test_foreign_text_cannot_drive_the_terminal(cli, server):
         (("--reasoning-effort", "extreme"), "reasoning-effort"),
         (("--limit", 0), "--limit"),
         (("--limit", -1), "--limit"),
+        (("--limit", 10**12 + 1), "1 to 10^12"),
         (("--sample", -1), "--sample"),
         (("--price", "judge=3"), "two numbers"),
         (("--price", "judge=-1,3"), "--price"),

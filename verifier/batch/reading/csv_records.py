@@ -134,4 +134,6 @@ def _is_layout(cells: Sequence[str], header: Header, *, is_first: bool) -> bool:
 
 def _too_wide(width: int, where: str, columns: int) -> InputError:
     advice = "Put quotes around a cell that holds the separator."
+    if columns == 1:  # a title may have been taken for the header
+        advice += f" If the header is below line {HEADER_WITHIN}, delete the lines above it."
     return InputError("invalid_csv", f"{where}: there are {width} cells under {columns} columns. {advice}")

@@ -45,7 +45,7 @@ class InputOptions:
             raise InputError("invalid_option", "--join FILE and --on COLUMN go together. Give both.")
         for flag, count in (("--limit", self.limit), ("--sample", self.sample)):
             if count is not None and not 1 <= count <= 10**12:
-                raise InputError("invalid_option", f"{flag} is {count}. Give a number of rows, from 1 up.")
+                raise InputError("invalid_option", f"{flag} is {count}. Give a number of rows, 1 to 10^12.")
 
 
 @dataclass(frozen=True, slots=True)
