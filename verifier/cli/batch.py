@@ -19,6 +19,7 @@ from committee.calls.errors import InputError, RunStopped
 from committee.journal.reader import Reader, read_journal
 from committee.providers.batches.opening import in_batches
 from committee.providers.models import open_models
+from verifier.api.interrupts import run_interruptibly, stop_signals
 from verifier.api.options import CodeOptions, ScoringOptions, asks_for_a_vote, flag_of
 from verifier.api.plan import Plan, make_plan
 from verifier.api.tasks import SCORING, STEPPING, task_of_setup
@@ -30,7 +31,6 @@ from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
 from verifier.batch.session import Session, check_prices
 from verifier.batch.waves import WaveJob
 from verifier.cli.gate import check_can_pass, shortfall
-from verifier.cli.interrupts import run_interruptibly, stop_signals
 from verifier.cli.options import allow_sockets
 from verifier.cli.progress import show_progress
 from verifier.cli.provider_batch import abandon_batches, check_can_wait, for_batches, open_wave_job
@@ -94,8 +94,7 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
             check_can_pass(plan.task, rows)
         earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
         allow_sockets()
-        work = _dry_run if run.dry_run else _run
-        return run_interruptibly(partial(work, plan, rows, run, earlier, on_the_loop))
+        return run_interruptibly(_dry_run if run.dry_run else _run, plan, rows, run, earlier, on_the_loop)
 
 
 @contextmanager
@@ -176,7 +175,8 @@ async def _run(
         )
         remove_reports(run.out)
         survey = await job.survey(earlier)
-        signals = stack.enter_context(stop_signals())
+        hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
+        signals = stack.enter_context(stop_signals(*hang_up))
         log.info(
             "%s, %s finished. Reusing %s; %s voided by changes.",
             counted(job.total, "row"),

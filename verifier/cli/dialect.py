@@ -19,12 +19,11 @@ _REPORTING = ("preflight", "inspect_results", "init", "check", "run_checker_test
 
 def perform(module: str, name: str, arguments: dict[str, Any]) -> None:
     """A command's parameters have the names of its function's."""
-    import anyio
-
     from committee.calls.text import canonical_json
+    from verifier.api.interrupts import run_interruptibly
 
     with as_the_dialect_ends():
-        result = anyio.run(partial(getattr(import_module(module), name), **given(**arguments)))
+        result = run_interruptibly(partial(getattr(import_module(module), name), **given(**arguments)))
         if name in _REPORTING:
             say(canonical_json(result))
         elif name in ("intake", "workflow_prepare"):

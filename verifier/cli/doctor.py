@@ -41,10 +41,9 @@ def doctor(
     log_json: LogJson = False,
 ) -> None:
     """Say what works on this host, and how to fix what does not. Makes a few paid calls to each model."""
-    import anyio
-
     from verifier.api.doctor.checks import Status
     from verifier.api.doctor.examination import examine
+    from verifier.api.interrupts import run_interruptibly
     from verifier.cli.logs import configure_logs
 
     challenge = given_challenge(root, config, evaluation)
@@ -52,7 +51,7 @@ def doctor(
     # The scheduler announces retries that a trial may not make, and the fault has a line of its own.
     for handler in logging.getLogger("committee").handlers:
         handler.addFilter(lambda record: not record.getMessage().startswith("Trying again"))
-    diagnosis = anyio.run(examine, options | given(runner=runner), challenge, os.environ, _announce)
+    diagnosis = run_interruptibly(examine, options | given(runner=runner), challenge, os.environ, _announce)
     is_sound = not diagnosis.count(Status.FAILED)
     say(json.dumps({"ok": is_sound, **diagnosis.model_dump()}) if as_json else _as_text(diagnosis))
     raise typer.Exit(0 if is_sound else 2)

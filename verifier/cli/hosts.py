@@ -123,13 +123,12 @@ def mcp(
 ) -> None:
     """Serve the verifier's tools to an MCP client, over stdio."""
     needs_extra("mcp", "mcp")
-    import anyio
-
+    from verifier.api.interrupts import run_interruptibly
     from verifier.cli.logs import configure_logs
     from verifier.hosts.mcp_server import serve
 
     configure_logs(verbose=False, as_json=False)
-    anyio.run(serve, _desk(flags | {"profile": profile}), mode)
+    run_interruptibly(serve, _desk(flags | {"profile": profile}), mode)
 
 
 def _desk(flags: Mapping[str, Any]) -> "Desk":

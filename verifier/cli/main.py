@@ -22,7 +22,7 @@ from verifier.cli.options import (
     option,
     pairs,
 )
-from verifier.cli.terminal import say, warn
+from verifier.cli.terminal import say, stand_in_for_closed_streams, warn
 
 app = typer.Typer(
     cls=Commands,
@@ -174,6 +174,7 @@ def show(ref: Annotated[str, Argument(metavar="REF", help="Such as builtin:proof
 
 
 def main() -> None:
+    stand_in_for_closed_streams()
     try:
         app(prog_name="llm-verifier")
     except VerifierError as error:

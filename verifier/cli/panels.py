@@ -67,16 +67,15 @@ def replay(
     force_panel: ForcePanel = None,
 ) -> None:
     """Play a panel against recorded votes, with no model, and print its figures as JSON."""
-    import anyio
-
     from committee.panel import recording as replaying
+    from verifier.api.interrupts import run_interruptibly
     from verifier.api.panels import read_panel
     from verifier.api.votes import read_votes
 
     played, recording = read_panel(panel), read_votes(votes)
     if not force_panel:
         replaying.check_fitted(played, recording)
-    figures = anyio.run(replaying.replay, played, recording)
+    figures = run_interruptibly(replaying.replay, played, recording)
     if recording.left_out:
         warn(
             f"{recording.left_out:,} items are left out: they have "

@@ -229,14 +229,13 @@ def inspect_results(
 @phase_command
 def runner(socket: Annotated[Path, Option(metavar="PATH", help="Where to listen.")]) -> None:
     """Run jobs in Docker for other commands. It refuses to start with a model key."""
-    import anyio
-
     from sandbox.job import SandboxError
     from sandbox.runner import serve
+    from verifier.api.interrupts import run_interruptibly
 
     with as_the_dialect_ends():
         try:
-            anyio.run(serve, socket, lambda: warn(f"The runner is listening on {socket}."))
+            run_interruptibly(serve, socket, lambda: warn(f"The runner is listening on {socket}."))
         except SandboxError as error:
             raise VerifierError(error.code, error.message) from None
 

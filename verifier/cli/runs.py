@@ -86,12 +86,11 @@ def export(
 @app.command(rich_help_panel=_PANEL)
 def audit(run: Run) -> None:
     """Derive every verdict again from what is stored, with no server."""
-    import anyio
-
     from committee.calls.text import shortened
+    from verifier.api.interrupts import run_interruptibly
     from verifier.api.runs import audit_run
 
-    found = anyio.run(audit_run, run)
+    found = run_interruptibly(audit_run, run)
     say(f"{found.confirmed:,} verdicts follow from stored replies; {found.without_verdict:,} rows have none.")
     for note in found.notes:
         say(note)

@@ -13,6 +13,7 @@ import anyio
 from committee.calls.errors import InputError, RunStopped, VerifierError
 from committee.calls.shapes import Json, located
 from committee.review.files import as_text
+from verifier.api.interrupts import run_interruptibly, stop_signals
 from verifier.cli.terminal import say, warn
 from verifier.hosts.desk import Desk
 from verifier.hosts.reports import BLOCKED
@@ -34,7 +35,7 @@ class Order:
 def run_score(desk: Desk, order: Order) -> int:
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # while a pipe keeps us waiting
     try:
-        report = anyio.run(_unless_signalled, desk, order, _request(desk, order))
+        report = run_interruptibly(_unless_signalled, desk, order, _request(desk, order))
     except VerifierError as error:
         report = desk.blocked(error)
     except KeyboardInterrupt:
@@ -58,7 +59,7 @@ async def _unless_signalled(desk: Desk, order: Order, request: object) -> Json:
         report = await (desk.check(*asked) if order.only_check else desk.answer(*asked, on_progress))
         group.cancel_scope.cancel()
 
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with stop_signals() as signals:
         async with desk, anyio.create_task_group() as group:
             group.start_soon(work)
             await anext(signals)

@@ -59,8 +59,7 @@ def serve(
 ) -> None:
     """Judge for many processes over HTTP, under one cap and one budget. Jobs outlive a restart."""
     needs_extra("serve", "fastapi", "prometheus_client", "uvicorn")
-    import anyio
-
+    from verifier.api.interrupts import run_interruptibly
     from verifier.api.plan import open_session
     from verifier.cli.logs import configure_logs
     from verifier.service import server
@@ -80,7 +79,7 @@ def serve(
         from verifier.temporal.session import open_distributed
 
         opening = partial(open_distributed, cluster)
-    received = anyio.run(
+    received = run_interruptibly(
         server.serve,
         opening,
         server.Door(host, port, clients, max_body_mb * 2**20, queue),

@@ -63,9 +63,8 @@ def review_step(
     """Review one step of a plan, and print the review. Exit 0 on ACCEPT, and 1 on any other verdict."""
     import json
 
-    import anyio
-
     from committee.review.files import read_text
+    from verifier.api.interrupts import run_interruptibly
     from verifier.api.verifier import Verifier
     from verifier.batch.reading.columns import FieldError
     from verifier.steps.results import StepReview
@@ -94,7 +93,7 @@ def review_step(
             )
 
     try:
-        review = anyio.run(reviewed)
+        review = run_interruptibly(reviewed)
     except FieldError as error:
         # Each field of the row is the flag of the same name.
         message = error.message.replace(f"step(), field {error.field!r}", f"--{error.field}", 1)

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import TextIO
 
 from committee.calls.errors import InputError
@@ -15,6 +16,13 @@ _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def stand_in_for_closed_streams() -> None:
+    """A supervisor may start us with none, and Python then has `None` in their place."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115 (it is open for good)
 
 
 def _write(text: str, stream: TextIO) -> None:

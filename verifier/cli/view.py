@@ -24,14 +24,13 @@ def view(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the report there instead.")] = None,
 ) -> None:
     """Show every row in full in a browser, also while the run is going."""
-    import anyio
-
+    from verifier.api.interrupts import run_interruptibly
     from verifier.api.runs import open_source
 
     if out is None:
         with open_source(run):
             pass  # so that a wrong path is refused here, and not in the browser
-        anyio.run(_serve, run, port or 0)
+        run_interruptibly(_serve, run, port or 0)
     elif port is None:
         _write(run, out)
     else:
@@ -53,15 +52,13 @@ def _write(run: Path, out: Path) -> None:
 
 
 async def _serve(run: Path, port: int) -> None:
-    import signal
 
-    import anyio
-
+    from verifier.api.interrupts import stop_signals
     from verifier.api.runs import open_source
     from verifier.report.page.viewer import Viewer
 
     viewer = Viewer(partial(open_source, run), partial(_version, run))
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with stop_signals() as signals:
         async with viewer.serving(port) as address:
             say(address)
             warn("Open that address in a browser. Ctrl-C ends this.")

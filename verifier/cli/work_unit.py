@@ -40,8 +40,7 @@ def verify(
     runner: Runner = None,
 ) -> None:
     """Write a result. Exits 0 if it is passed, 1 if it is any other, and 2 on refused input."""
-    import anyio
-
+    from verifier.api.interrupts import run_interruptibly
     from verifier.tasks.runner import RunnerClient
     from verifier.workunits import verification
     from verifier.workunits.bundle import Inputs
@@ -56,7 +55,7 @@ def verify(
             inputs = Inputs(work_unit, result_manifest, candidate_root, policy)
             return await verification.verify(inputs, output, rebuild)
 
-    result = anyio.run(run)
+    result = run_interruptibly(run)
     for check in result.checks:
         say(f"{check.status:<13}{check.id}: {check.summary}")
     say(f"{result.status}, {result.decision_support.recommendation}. The result is in {output}.")
@@ -109,8 +108,7 @@ def replay(
     runner: Runner = None,
 ) -> None:
     """Derive a tested patch's result again from the evidence beside it. Exits 1 if it differs."""
-    import anyio
-
+    from verifier.api.interrupts import run_interruptibly
     from verifier.tasks.runner import RunnerClient
     from verifier.workunits.patches.replay import replay as derive_again
 
@@ -121,7 +119,7 @@ def replay(
         async with RunnerClient(runner) as client:
             return await derive_again(result, client.execute if rerun else None)
 
-    if differing := anyio.run(run):
+    if differing := run_interruptibly(run):
         say(f"These fields of {result} do not follow: {', '.join(differing)}.")
         raise typer.Exit(1)
     say(f"{result} follows from {'new' if rerun else 'the stored'} runs.")

@@ -63,8 +63,7 @@ def worker(
     log_json: LogJson = False,
 ) -> None:
     """Judge rows, or run their code, for `batch --temporal` and `serve --temporal`."""
-    import anyio
-
+    from verifier.api.interrupts import run_interruptibly
     from verifier.api.plan import host_settings
     from verifier.cli.logs import configure_logs
 
@@ -83,6 +82,8 @@ def worker(
     allow_sockets()
     if role == "judge":
         host, _ = host_settings(given(base_url=base_url, endpoint=endpoint), os.environ)
-        anyio.run(judge_worker, cluster, host, at_once or 256, on_ready)
+        run_interruptibly(judge_worker, cluster, host, at_once or 256, on_ready)
     else:
-        anyio.run(sandbox_worker, cluster, os.environ, runner, at_once or os.cpu_count() or 1, on_ready)
+        run_interruptibly(
+            sandbox_worker, cluster, os.environ, runner, at_once or os.cpu_count() or 1, on_ready
+        )

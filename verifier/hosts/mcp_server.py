@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +13,7 @@ from mcp.server.stdio import stdio_server
 from committee.calls.errors import VerifierError
 from committee.calls.shapes import Json
 from committee.calls.text import packaged_text, shortened
+from verifier.api.interrupts import stop_signals
 from verifier.hosts import reports
 from verifier.hosts.desk import DISCRETE, LOGPROBS, Desk
 from verifier.hosts.requests import REQUESTS, ScoringRequest
@@ -78,7 +78,7 @@ async def serve(desk: Desk, usual_mode: str) -> None:
 
 
 async def _cancel_on_a_signal(scope: anyio.CancelScope) -> None:
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with stop_signals() as signals:
         await anext(signals)
         scope.cancel()
 

@@ -17,6 +17,7 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError
 from committee.providers.models import ModelSettings
 from verifier.api.challenges import challenge_task
+from verifier.api.interrupts import stop_signals
 from verifier.api.plan import host_settings, run_directory
 from verifier.api.remote.link import TOKEN_VARIABLE
 from verifier.api.tasks import Tasks
@@ -73,7 +74,7 @@ async def serve(
             await jobs.admit(name, grant)
         app = make_app(jobs, door.clients, door.most_bytes)
         config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
-        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        signals = stack.enter_context(stop_signals())
         async with anyio.create_task_group() as group:
             await jobs.resume(group)
             group.start_soon((server := _Server(config)).serve, [listener])

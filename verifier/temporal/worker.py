@@ -1,7 +1,6 @@
 """The two kinds of worker. One holds keys and runs no code, and the other runs code and holds no key."""
 
 import asyncio
-import signal
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -17,6 +16,7 @@ from committee.journal.postgres.database import open_database
 from committee.journal.postgres.journal import RowIsTaken
 from committee.journal.postgres.leases import Lease
 from committee.providers.models import ModelSettings
+from verifier.api.interrupts import stop_signals
 from verifier.tasks.runner import RunnerClient
 from verifier.temporal import runs
 from verifier.temporal.cluster import Cluster, connect
@@ -108,7 +108,7 @@ async def _with_heartbeats(work: Coroutine[Any, Any, T], tasks: set[asyncio.Task
 async def _until_a_signal(
     worker: Worker, on_ready: Callable[[], None], on_signal: Callable[[], None]
 ) -> None:
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with stop_signals() as signals:
         async with worker:
             on_ready()
             await anext(signals)

@@ -216,3 +216,9 @@ def test_a_slow_disk_never_has_more_calls_at_stake_than_the_cap(cli, server, mon
 
     assert cli.batch(proofs(20), *SINGLE, "--max-concurrent-calls", 3).code == 0
     assert max(at_stake) == 3
+
+
+def test_a_run_with_no_stdout_and_no_stderr_still_writes_its_results(cli):
+    ran = cli.finish(cli.start(proofs(2), *SINGLE, prefix=("sh", "-c", 'exec "$@" >&- 2>&-', "sh")))
+
+    assert (ran.code, ran.verdicts) == (0, [True, False])

@@ -10,18 +10,19 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
-def run_interruptibly(work: Callable[[], Awaitable[T]]) -> T:
+def run_interruptibly(work: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
     """Ctrl-C cancels `work`, and is raised when the loop has closed. A second ends the process at once."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        return anyio.run(work)
+        return anyio.run(work, *arguments)
     task: asyncio.Task[Any] | None = None
     interrupted = False
 
@@ -38,7 +39,7 @@ def run_interruptibly(work: Callable[[], Awaitable[T]]) -> T:
         task = asyncio.current_task()
         if interrupted:
             raise asyncio.CancelledError
-        return await work()
+        return await work(*arguments)
 
     signal.signal(signal.SIGINT, heed)
     try:
@@ -52,12 +53,11 @@ def run_interruptibly(work: Callable[[], Awaitable[T]]) -> T:
 
 
 @contextmanager
-def stop_signals() -> Iterator[AsyncIterator[signal.Signals]]:
+def stop_signals(*others: signal.Signals) -> Iterator[AsyncIterator[signal.Signals]]:
     """The signals that ask for a stop, for the caller to act on. Then Ctrl-C does what it did before."""
     before = signal.getsignal(signal.SIGINT)
-    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
     try:
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *others) as signals:
             yield signals
     finally:
         signal.signal(signal.SIGINT, before)

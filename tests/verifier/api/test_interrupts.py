@@ -6,7 +6,7 @@ import signal
 import anyio
 import pytest
 
-from verifier.cli.interrupts import run_interruptibly, stop_signals
+from verifier.api.interrupts import run_interruptibly, stop_signals
 
 
 @pytest.fixture(autouse=True)
