@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from string import Template
 
@@ -35,7 +35,6 @@ def shortened(text: str, limit: int = 300) -> str:
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
-@lru_cache(maxsize=256)
 def plain_name(name: str) -> str:
     """What the spellings of a column or key share: `Max Cost`, `max-cost` and `maxCost` are one name."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip()

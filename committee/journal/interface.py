@@ -69,7 +69,8 @@ class RowRecord:
     error_code: str | None = None
     error_message: str | None = None
     used: Mapping[str, str] = field(default_factory=dict)
-    basis: str | None = None  # a digest of the result and all that it was derived from
+    # A digest of the result and all that it was derived from. A copy of the row need not have it.
+    basis: str | None = field(default=None, compare=False)
 
 
 class Journal(Protocol):
