@@ -96,6 +96,10 @@ def _guess(sample: bytes) -> str | None:
     matches = charset_normalizer.from_bytes(sample)
     if not (best := matches.best()):
         return None
-    # A few accents fit every Western code page alike, and this one is by far the commonest.
+    # A few accents fit several Latin code pages alike, so the commonest is taken.
     ties = {name for match in matches if match.chaos <= best.chaos for name in match.could_be_from_charset}
-    return "cp1252" if "cp1252" in ties else best.encoding
+    if "cp1252" not in ties:
+        return "cp1250" if "cp1250" in ties else best.encoding
+    # Turkish has its own letters where this one has the Icelandic, but has no acute accents.
+    letters = set(sample.decode("cp1252", "ignore").lower())
+    return "cp1254" if letters & set("ðýþ") and not letters & set("áéíóú") else "cp1252"

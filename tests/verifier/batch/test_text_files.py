@@ -31,6 +31,7 @@ SAVED = {
     "wrapped.json": json.dumps({"version": 2, "id": "export", "authors": [{"name": "N"}], "data": ROWS}),
     "pandas.json": json.dumps({name: {"0": ROWS[0][name], "1": ROWS[1][name]} for name in ROWS[0]}),
     "split.json": json.dumps({"columns": [*ROWS[0]], "data": [[*row.values()] for row in ROWS]}),
+    "lists.json": json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]}),
     "misnamed.csv": f"{FIRST}\n{SECOND}",
     "packed.jsonl.gz": gzip.compress(f"{FIRST}\n{SECOND}".encode()),
     "packed.csv.gz": gzip.compress(CSV.encode("utf-16")),
@@ -84,6 +85,9 @@ def test_a_cell_that_could_be_misread_stays_text(cell):
     [
         ("cp1252", "Is the café\u2019s bill 5? Müller, señor"),
         ("cp1252", "x² ± 3 at 20°"),
+        ("cp1252", "Sýnið að summa tveggja sléttra talna sé slétt"),
+        ("cp1254", "\u0130ki çift say\u0131n\u0131n toplam\u0131n\u0131n çift olduğunu gösteriniz"),
+        ("cp1250", "Wykaż, że suma dwóch liczb parzystych jest liczbą parzystą"),
         ("cp1251", "Докажите, что сумма двух нечётных чисел чётна"),
         ("cp932", "二つの奇数の和は偶数であることを証明せよ。"),
         ("gbk", "证明两个奇数的和是偶数。我们可以这样做"),
@@ -126,6 +130,14 @@ def test_a_misspelled_column_is_pointed_out(read, caplog):
         "rows.csv: the column 'refrence_solution' is not read as reference_solution. "
         "If it should be, give --field reference_solution=COLUMN."
     ]
+
+
+def test_one_row_whose_fields_are_equal_lists_is_not_taken_for_a_table(read):
+    run = [{"role": "user", "content": "P"}, {"role": "assistant", "content": "A"}]
+
+    (row,) = read("rows.json", json.dumps({"candidates": [run, run], "models": ["a", "b"]}), task="compare")
+
+    assert row.extra == {"models": ["a", "b"]}
 
 
 def test_na_is_a_gap_among_numbers_and_labels_but_is_text_elsewhere(read):

@@ -42,7 +42,7 @@ def _entries(scanner: "_Scanner") -> Iterator[Entry]:
 
 
 def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, Any]]:
-    """Of a file that is one object: `{"data": [row, ...]}`, rows by their ids, or a table of pandas."""
+    """Of a file that is one object: `{"data": [row, ...]}`, rows by their ids, or a table."""
     names, data = whole.get("columns"), whole.get("data")
     if whole.keys() <= {"columns", "index", "data"} and isinstance(names, list) and isinstance(data, list):
         names = list(dict.fromkeys(map(str, names)))
@@ -57,9 +57,19 @@ def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, An
         is_a_table = len(parts) > 1 or all(map(str.isdigit, keys))
         if is_a_table and all(part.keys() == parts[0].keys() for part in parts):
             return _with_ids(keys, [{name: cells[key] for name, cells in whole.items()} for key in keys])
+    if _is_by_columns(whole):
+        return [dict(zip(whole, cells, strict=True)) for cells in zip(*parts, strict=True)]
     lists = [part for part in parts if isinstance(part, list) and all(isinstance(it, dict) for it in part)]
     fitting = [rows for rows in lists if rows and expected.merit(rows[0]) > expected.merit(whole)]
     return fitting[0] if len(fitting) == 1 and not expected.merit(whole)[0] else []
+
+
+def _is_by_columns(whole: dict[str, Any]) -> bool:
+    """Equal lists could also be one row's, but a row has only one problem."""
+    if not all(isinstance(part, list) for part in whole.values()) or len({*map(len, whole.values())}) > 1:
+        return False
+    problems = next((part for name, part in whole.items() if plain_name(name) == "problem"), ())
+    return any(isinstance(problem, str) for problem in problems)
 
 
 def _with_ids(keys: list[Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
