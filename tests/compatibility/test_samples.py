@@ -151,7 +151,7 @@ def test_a_document_gives_what_it_gave(sample, cli):
 
 @each_of("dossiers")
 def test_a_dossier_is_audited_and_shown(sample, cli):
-    assert done(cli, "audit", "dossier.json").out.startswith("1 verdicts follow")
+    assert done(cli, "audit", "dossier.json").out.startswith("1 verdict follows")
     done(cli, "export", "dossier.json", "--out", "rows.csv")
     (cells,) = csv.DictReader(Path("rows.csv").read_text(encoding="utf-8-sig").splitlines())
     assert json.loads(cells["result"]) == read("score.json")

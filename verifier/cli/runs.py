@@ -89,9 +89,11 @@ def audit(run: Run) -> None:
     from committee.calls.text import shortened
     from verifier.api.interrupts import run_interruptibly
     from verifier.api.runs import audit_run
+    from verifier.report.figures import counted
 
     found = run_interruptibly(audit_run, run)
-    say(f"{found.confirmed:,} verdicts follow from stored replies; {found.without_verdict:,} rows have none.")
+    follow = f"{counted(found.confirmed, 'verdict')} follow{'s' * (found.confirmed == 1)}"
+    say(f"{follow} from stored replies; {counted(found.without_verdict, 'row')} without one.")
     for note in found.notes:
         say(note)
     if faults := list(found.faults.items()):

@@ -77,7 +77,7 @@ def test_a_row_is_reviewed_region_by_region(cli, server):
     ]
     of_regions = [asked.user for asked in server.requests if duty(asked) == "region_review"]
     assert sorted("3| Third.\n4| Fourth." in text for text in of_regions) == [False, False, True]
-    assert cli("audit", "run").out.startswith("1 verdicts follow")
+    assert cli("audit", "run").out.startswith("1 verdict follows")
 
 
 def test_a_region_that_is_not_checked_in_full_is_no_verdict(cli, server):

@@ -40,7 +40,7 @@ def finished(challenge, server):
 def test_every_shape_of_dossier_audits_and_shows_its_calls_with_their_prompts(challenge, cli, name):
     challenge(name).simulated()
 
-    assert cli("audit", "sim.json").out.startswith("1 verdicts follow")
+    assert cli("audit", "sim.json").out.startswith("1 verdict follows")
     assert "This is a simulation" in cli("status", "sim.json").out
     with open_source(Path("sim.json")) as source:
         calls = source.attempts(source.row(0))

@@ -57,7 +57,7 @@ def test_a_failed_ballot_that_could_change_nothing_is_shown(vote, cli, server):
     )
     assert first.summary["judges"]["compatible:a"].items() >= {"failed": 1, "abstentions": 0}.items()
     assert (vote(proofs(1), "abc").rows, len(server.requests)) == (first.rows, 3)
-    assert "1 verdicts follow" in cli("audit", "run").out
+    assert "1 verdict follows" in cli("audit", "run").out
 
 
 def test_a_fault_that_stops_the_run_is_not_outvoted(vote, server):
@@ -141,7 +141,7 @@ def test_each_mark_is_a_vote_on_passing(vote, cli, server, given, options, score
 
     result = ran.rows[0]["result"]
     assert (ran.code, result["score"], result["passed"]) == (0, score, passed)
-    assert "1 verdicts follow" in cli("audit", "run").out
+    assert "1 verdict follows" in cli("audit", "run").out
 
 
 def test_a_pick_is_asked_in_both_orders_so_a_taste_for_one_place_decides_nothing(vote, server):

@@ -121,7 +121,7 @@ def test_clip_fits_any_window_and_a_resume_and_an_audit_go_the_same_way(cli, ser
     assert (len(server.requests) == 8) == (8000 in told)
     server.requests.clear()
     assert (cli.batch(*arguments).rows, server.requests) == (ran.rows, [])
-    assert "1 verdicts follow" in cli("audit", "run").out
+    assert "1 verdict follows" in cli("audit", "run").out
 
 
 async def test_a_plain_text_keeps_both_ends(make, server):

@@ -211,7 +211,7 @@ def test_the_example_killed_half_way_asks_nothing_twice(cli):
     assert (process.returncode, len(before) < len(asked)) == (-signal.SIGKILL, True)
     # The last question before the kill may not have been answered, and only that one can come again.
     assert whole in ([*before[:-1], *after], [*before, *after])
-    assert "1 verdicts follow" in cli("audit", "run").out
+    assert "1 verdict follows" in cli("audit", "run").out
 
 
 async def test_a_refuted_claim_leaves_the_ledger_and_cannot_be_accepted_later(make, server):
