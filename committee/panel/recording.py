@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
+import anyio
+
 from committee.calls.errors import InputError
 from committee.calls.text import shortened
 from committee.journal.interface import History
@@ -73,6 +75,7 @@ async def replay(panel: Panel, recording: Recording) -> dict[str, float | None]:
     seats = panel.seats
     credits, calls, wrong_when_decided = [], [], []
     for item in recording.items:
+        await anyio.lowlevel.checkpoint()  # nothing else here waits, and so would let a cancellation in
         sitting = await replay_item(panel, recording.source, item)
         credits.append(item.credit(sitting.decision.leaders))
         calls.append(sum(seats[ballot.judge].calls_per_vote for ballot in sitting.votes))

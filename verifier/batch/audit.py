@@ -8,6 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from committee.calls.call import Block
 from committee.calls.errors import VerifierError
 from committee.calls.text import shortened, text_digest
@@ -39,6 +41,7 @@ async def audit(directory: Path, task_of: TaskOf) -> Audit:
     with read_journal(directory) as journal:
         journal.db.execute("BEGIN")  # so that all that is read is of one moment
         for row in _records(journal):
+            await anyio.lowlevel.checkpoint()  # nothing else here waits, and so would let a cancellation in
             if fault := await _fault_of(row, journal, task_of):
                 found.faults.setdefault(row.id, fault)
             elif row.result is None:

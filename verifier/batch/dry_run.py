@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import anyio
+
 from committee.calls.call import Call, Prompt
 from committee.calls.errors import CallFailed
 from committee.calls.model import CHARACTERS_PER_TOKEN, Model, Request, likely_input_tokens, token_bound
@@ -37,6 +39,7 @@ async def forecast(
 ) -> Forecast:
     seen = Forecast()
     for row in rows:
+        await anyio.lowlevel.checkpoint()  # nothing else here waits, and so would let a cancellation in
         history = History(row.id)
         for stored in (journal.history(row.id) for journal in journals):
             history.replies |= stored.replies

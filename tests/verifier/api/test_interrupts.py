@@ -6,6 +6,8 @@ import signal
 import anyio
 import pytest
 
+from committee.scheduling.stored import StoredRun
+from tests.support.command import SINGLE, proofs
 from verifier.api.interrupts import run_interruptibly, stop_signals
 
 
@@ -36,3 +38,29 @@ def test_after_the_signals_were_heard_ctrl_c_cancels_and_is_raised_outside_the_l
 
     assert met == [signal.SIGINT, asyncio.CancelledError]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("command", ["audit", "replay", "dry run"])
+def test_ctrl_c_ends_a_command_that_never_waits(cli, monkeypatch, command):
+    rows = [row | {"label": 1} for row in proofs(30)]
+    cli.batch(rows, *SINGLE, "--model", "compatible:other", "--all-votes")
+    seat = {"id": "compatible:judge", "model": "compatible:judge"}
+    cli.write("panel.json", {"version": 1, "votes": "verdict", "judges": [seat]})
+    arguments = {
+        "audit": ["audit", "run"],
+        "replay": ["replay", "run", "--panel", "panel.json"],
+        "dry run": cli.arguments(rows, "--dry-run"),
+    }
+    begun, begin = [], StoredRun.__init__
+
+    def interrupted(run, *given):
+        begun.append(run)
+        if len(begun) == 1:
+            signal.raise_signal(signal.SIGINT)
+        begin(run, *given)
+
+    monkeypatch.setattr(StoredRun, "__init__", interrupted)
+    ran = cli(*arguments[command])
+
+    assert (ran.code, ran.out) == (130, ""), ran.err
+    assert len(begun) < 5
