@@ -113,7 +113,8 @@ class Remote:
                 count(entry, "max_model_len") for entry in entries if entry.get("id") == self._target.model
             ]
             return Description(context_tokens=max(windows, default=0) or None)
-        props = await self._get(self._target.base_url.removesuffix("/v1") + "/props")
+        base, mark, query = self._target.base_url.partition("?")
+        props = await self._get(f"{base.removesuffix('/v1')}/props{mark}{query}")
         return Description(
             slots=count(props, "total_slots") or None,
             context_tokens=count(props, "default_generation_settings", "n_ctx") or None,

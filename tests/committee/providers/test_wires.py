@@ -170,7 +170,9 @@ def test_reviewers_share_a_prefix_and_wait_for_the_one_who_pays_to_cache_it(cli,
         assert ["cache_control" in part for part in parts] == [True, False]
 
 
-def test_llamacpp_takes_its_limits_from_the_server(cli, server):
+@pytest.mark.parametrize("query", ["", "?code=hush"])
+def test_llamacpp_takes_its_limits_from_the_server(cli, server, query):
+    server.url += query
     server.pages["/props"] = {"total_slots": 2, "default_generation_settings": {"n_ctx": 4096}}
 
     server.respond = slowly(0.1)
