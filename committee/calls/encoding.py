@@ -79,8 +79,15 @@ def _has_utf8_lines(sample: bytes, guess: str) -> bool:
     from charset_normalizer.utils import is_multi_byte_encoding
 
     lines = [line.decode(errors="ignore") for line in sample.splitlines() if _is_mostly_utf8(line)]
-    # Many a short Chinese or Korean word is also valid UTF-8, but of the kind with two bytes to a letter.
-    return any(max(line) >= "\u0800" for line in lines) if is_multi_byte_encoding(guess) else bool(lines)
+    if not (lines and is_multi_byte_encoding(guess)):
+        return bool(lines)
+    # Many a short Chinese or Korean word is also valid UTF-8, with two bytes to a letter. Such words are few.
+    sound = "".join(lines)
+    return max(sound) >= "\u0800" or 2 * _beyond_ascii(sound.encode()) > _beyond_ascii(sample)
+
+
+def _beyond_ascii(data: bytes) -> int:
+    return sum(byte > 127 for byte in data)
 
 
 def _is_mostly_utf8(line: bytes) -> bool:

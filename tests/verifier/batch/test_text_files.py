@@ -109,6 +109,14 @@ def test_unmarked_utf_16_of_mostly_other_scripts_is_read(read):
     assert read("rows.csv", f"problem,proof\nP,{text}\n".encode("utf-16-le"))[0].fields["proof"] == text
 
 
+@pytest.mark.parametrize("text", ["Démontrer le théorème précédent", "Докажите, что сумма чётна"])
+def test_damaged_utf_8_is_not_taken_for_chinese_or_japanese(read, text):
+    content = f'problem,proof\nP,"{text}"\n'.encode() + "Q,It\u2019s even\n".encode("cp1252")
+
+    with pytest.raises(InputError, match="line 3: this is not valid UTF-8"):
+        read("rows.csv", content)
+
+
 def test_damage_far_from_the_symbols_of_a_utf_8_file_is_refused(read):
     content = "problem,proof\n∀∃∈,∀∃\n".encode() + (b"P," + b"x" * 1000 + b"\n") * 300 + b"P,\xe9\n"
 
