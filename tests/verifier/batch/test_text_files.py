@@ -265,3 +265,10 @@ def test_a_chinese_line_that_is_also_utf_8_is_read_but_one_in_utf_8_is_refused(r
     assert read("rows.csv", content)[0].fields["proof"] == proof
     with pytest.raises(InputError, match="not valid UTF-8"):
         read("rows.csv", content + "P,证明\n".encode())
+
+
+@pytest.mark.parametrize("index", [[0, 1, 0], [["a", 0], ["a", 1], ["b", 0]]], ids=["concat", "levels"])
+def test_an_index_that_cannot_be_ids_is_passed_over(read, index):
+    table = {"columns": ["problem", "proof"], "index": index, "data": [["P", proof] for proof in "QRS"]}
+
+    assert [row.fields["proof"] for row in read("rows.json", json.dumps(table))] == ["Q", "R", "S"]

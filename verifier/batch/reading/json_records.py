@@ -75,7 +75,9 @@ def _is_by_columns(whole: dict[str, Any]) -> bool:
 def _with_ids(keys: list[Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The keys are the ids, unless they only count the rows from 0, or the rows have their own."""
     are_counted = all(str(key) == str(count) for count, key in enumerate(keys))
-    if are_counted or any(plain_name(name) == "id" for row in rows for name in row):
+    # The index of joined tables repeats itself, and one with several levels is made of lists.
+    are_names = all(isinstance(key, str | int | float) for key in keys) and len(set(keys)) == len(keys)
+    if are_counted or not are_names or any(plain_name(name) == "id" for row in rows for name in row):
         return rows
     return [{"id": key, **row} for key, row in zip(keys, rows, strict=True)]
 
