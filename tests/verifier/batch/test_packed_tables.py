@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow
 import pytest
 import xlsxwriter
+import xlwt
 from pyarrow import parquet
 
 from committee.calls.errors import InputError
@@ -99,20 +100,63 @@ def test_two_sheets_are_joined_and_a_cell_holds_a_list(read):
     assert (row.fields, row.label) == ({"problem": "P", "candidates": ["a, b", "c"]}, [0, 1])
 
 
-def test_an_ods_is_read_with_a_warning_about_its_errors(read, caplog):
-    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
-    rows = "".join(
-        f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>"
-        for row in (HEADER, ["a", "P", "Q", "no"])
-    )
-    with zipfile.ZipFile("rows.ods", "w") as file:
+def write_ods(name, **sheets):
+    """A cell is its text, or its attributes and its text. Each sheet begins with two blank rows."""
+
+    def cell(given):
+        attributes, text = ('office:value-type="string"', given) if isinstance(given, str) else given
+        tag = "table:table-cell" if attributes else "table:covered-table-cell"
+        return f"<{tag} {attributes}><text:p>{text}</text:p></{tag}>" if text else f"<{tag} {attributes}/>"
+
+    def table(title, rows):
+        body = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+        blank = '<table:table-row table:number-rows-repeated="2"><table:table-cell/></table:table-row>'
+        return f'<table:table table:name="{title}">{blank}{body}</table:table>'
+
+    prefixes = " ".join(f'xmlns:{prefix}="urn:{prefix}"' for prefix in ("table", "text", "office", "calcext"))
+    with zipfile.ZipFile(name, "w") as file:
         file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         file.writestr("META-INF/manifest.xml", "<manifest/>")
-        file.writestr("content.xml", f'<document><table:table table:name="S">{rows}</table:table></document>')
+        file.writestr(
+            "content.xml", f"<document {prefixes}>{''.join(map(table, sheets, sheets.values()))}</document>"
+        )
+    return name
 
-    (row,) = read("rows.ods")
 
-    assert (row.id, row.fields, row.label) == ("a", {"problem": "P", "proof": "Q"}, False)
+def test_an_ods_has_its_merged_cells_and_its_errors_read(read, caplog):
+    margin, covered = ('table:number-columns-repeated="2"', ""), ("", "")
+    merged = ('office:value-type="string" table:number-rows-spanned="2"', "P")
+    missing = ('office:value-type="string" office:string-value="" calcext:value-type="error"', "#N/A")
+    good = [[margin, *HEADER], [margin, "a", merged, "Q", "no"], [margin, "b", covered, "R", "yes"]]
+    write_ods("b.ods", Bad=[*good, [margin, "c", "P", "S", missing]], Good=[*good, [margin, "c", "P", "S"]])
+
+    rows = read("b.ods#Good")
+
+    assert [(row.id, row.fields["problem"], row.label) for row in rows] == [
+        ("a", "P", False),
+        ("b", "P", True),
+        ("c", "P", None),
+    ]
+    assert "reads as empty" not in caplog.text
+    with pytest.raises(InputError, match="row 6, field 'label': this cell shows #N/A"):
+        read("b.ods#Bad")
+
+
+def test_an_xls_is_read_with_a_warning_about_its_errors(read, caplog):
+    proof = "Plain. " * 1500 + "∑ is wide.\n" * 900  # the format stores a long text in pieces
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("S")
+    for number, cells in enumerate([HEADER, [7, None, proof, False], ["007", None, "Q", True]]):
+        for column, value in enumerate(cells):
+            if value is not None:
+                sheet.write(number, column, value)
+    sheet.write_merge(1, 2, 1, 1, "Is café odd?")
+    book.save("rows.xls")
+
+    assert [(row.id, row.fields, row.label) for row in read("rows.xls")] == [
+        ("7", {"problem": "Is café odd?", "proof": proof}, False),
+        ("007", {"problem": "Is café odd?", "proof": "Q"}, True),
+    ]
     assert "reads as empty" in caplog.text
 
 

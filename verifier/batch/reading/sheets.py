@@ -3,13 +3,14 @@
 import datetime
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from committee.calls.errors import InputError
 from committee.calls.text import plain_name, shortened
 from verifier.batch.reading.limits import HEADER_WITHIN, ROW_CHARACTERS, row_too_large
+from verifier.batch.reading.ods_cells import Merge, errors_and_merges
 from verifier.batch.reading.tables import Expected, Header
 from verifier.batch.reading.xlsx_errors import Place, cells_without_value
 from verifier.tasks.values import Unusable
@@ -24,11 +25,14 @@ _CUT = f"this fills all {_FULL_CELL:,} characters of a cell, so it was probably 
 def sheet_records(file: IO[bytes], path: Path, expected: Expected, wanted: str) -> Iterator[Any]:
     """First the sheet's name and whether its errors can be seen, and then each record with its row."""
     sheet = _choose(_workbook(file, path), path, expected, wanted)
-    unusable = cells_without_value(file, sheet.name)
+    unusable, merges = errors_and_merges(file, sheet.name) or (
+        cells_without_value(file, sheet.name),
+        sheet.merged_cell_ranges,
+    )
     yield sheet.name, unusable is not None
-    source, (_, start) = f"{path}, sheet {sheet.name!r}, row", _find_header(sheet, expected)
+    source, (_, start) = f"{path}, sheet {sheet.name!r}, row", _find_header(sheet, expected, merges)
     header: Header | None = None
-    for number, cells in _rows(sheet, unusable or {}, start):
+    for number, cells in _rows(sheet, unusable or {}, merges or (), start):
         if sum(map(len, cells)) > ROW_CHARACTERS:
             raise row_too_large(f"{source} {number}")
         if header is None:
@@ -80,22 +84,24 @@ def _choose(book: "CalamineWorkbook", path: Path, expected: Expected, wanted: st
     raise InputError("sheet_unknown", f"{path}: {problem} {listed}. Name one, as in {example!r}.")
 
 
-def _find_header(sheet: "CalamineSheet", expected: Expected) -> tuple[tuple[bool, int], int]:
+def _find_header(
+    sheet: "CalamineSheet", expected: Expected, merges: Iterable[Merge] | None = None
+) -> tuple[tuple[bool, int], int]:
     """The merit and the number of the first row that names the most of what is expected."""
-    head = itertools.islice(_rows(sheet, {}, 1), HEADER_WITHIN)
+    head = itertools.islice(_rows(sheet, {}, merges or sheet.merged_cell_ranges or (), 1), HEADER_WITHIN)
     merits = ((expected.merit(cells), number) for number, cells in head)
     return max(merits, key=lambda found: found[0], default=((False, -1), 1))
 
 
 def _rows(
-    sheet: "CalamineSheet", unusable: Mapping[Place, str], start: int
+    sheet: "CalamineSheet", unusable: Mapping[Place, str], merged: Iterable[Merge], start: int
 ) -> Iterator[tuple[int, list[str]]]:
     """Those from `start` on that hold something. A cell merged downwards stands in each of its rows."""
     if not sheet.start:
         return
     left = sheet.start[1]
     merges = defaultdict[int, list[tuple[int, int]]](list)
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, column), (bottom, _) in merged:
         if 0 <= column - left < sheet.width:
             merges[top].append((column - left, bottom))
     from_above: dict[int, tuple[str, int]] = {}

@@ -27,6 +27,10 @@ def cells_without_value(file: IO[bytes], sheet: str) -> dict[Place, str] | None:
             return _scan(xml, is_stale=is_stale)
 
 
+def shown_error(text: str | None) -> Unusable:
+    return Unusable.of(error := text or "#N/A", f"this cell shows {shortened(error, 20)}. Mend it")
+
+
 def _member(archive: zipfile.ZipFile, book: ElementTree.Element, sheet: str) -> str:
     entry = next(it for it in book.iterfind(".//{*}sheet") if it.get("name") == sheet)
     link = next(value for key, value in entry.items() if key.endswith("}id"))
@@ -53,7 +57,7 @@ def _fault(cell: ElementTree.Element, *, is_stale: bool) -> Unusable | None:
     namespace, kind = cell.tag.removesuffix("c"), cell.get("t", "n")
     value, formula = cell.findtext(f"{namespace}v"), cell.findtext(f"{namespace}f")
     if kind == "e":
-        return Unusable.of(error := value or "#N/A", f"this cell shows {shortened(error, 20)}. Mend it")
+        return shown_error(value)
     if formula is not None and kind == "n" and (not value or (is_stale and value == "0")):
         return Unusable.of(f"={formula}", _NOT_WORKED_OUT)
     return None
