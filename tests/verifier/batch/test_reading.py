@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+from pathlib import Path
 
 import pytest
 
@@ -153,6 +154,15 @@ def test_bad_input_is_named_by_line_and_field_before_anything_is_paid_for(cli, s
 @pytest.mark.parametrize("name", ["absent.jsonl", "."])
 def test_an_unreadable_file_is_named(cli, name):
     assert f"Cannot read {name}" in cli.batch(name).err
+
+
+@pytest.mark.parametrize(("on", "key"), [("key", "a"), ("id", "3")])
+def test_the_index_of_a_joined_table_is_an_id_only_to_be_joined_on(read, cli, on, key):
+    problems = Path(cli.write("problems.json", {"key": {"3": "a"}, "problem": {"3": "P"}}))
+
+    (row,) = read("rows.csv", f"{on},proof\n{key},Q\n", join=problems, on=on)
+
+    assert (row.fields["problem"], row.id == "3") == ("P", on == "id")
 
 
 def test_join_and_field_bring_columns_together_and_withhold_the_rest(cli, server):

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -43,20 +44,21 @@ def _entries(scanner: "_Scanner") -> Iterator[Entry]:
 
 def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, Any]]:
     """Of a file that is one object: `{"data": [row, ...]}`, rows by their ids, or a table."""
+    with_ids = partial(_with_ids, are_wanted="id" in expected.known)
     names, data = whole.get("columns"), whole.get("data")
     if whole.keys() <= {"columns", "index", "data"} and isinstance(names, list) and isinstance(data, list):
         names = list(dict.fromkeys(map(str, names)))
         if all(isinstance(cells, list) and len(cells) == len(names) for cells in data):
             rows, keys = [dict(zip(names, cells, strict=True)) for cells in data], whole.get("index")
-            return _with_ids(keys, rows) if isinstance(keys, list) and len(keys) == len(rows) else rows
+            return with_ids(keys, rows) if isinstance(keys, list) and len(keys) == len(rows) else rows
     parts = list(whole.values())
     if parts and all(isinstance(part, dict) for part in parts):
         keys = list(parts[0])
         if expected.merit(keys) > expected.merit(whole) and not expected.merit(whole)[1]:
-            return _with_ids(list(whole), parts)
+            return with_ids(list(whole), parts)
         is_a_table = len(parts) > 1 or all(map(str.isdigit, keys))
         if is_a_table and all(part.keys() == parts[0].keys() for part in parts):
-            return _with_ids(keys, [{name: cells[key] for name, cells in whole.items()} for key in keys])
+            return with_ids(keys, [{name: cells[key] for name, cells in whole.items()} for key in keys])
     if _is_by_columns(whole):
         return [dict(zip(whole, cells, strict=True)) for cells in zip(*parts, strict=True)]
     lists = [part for part in parts if isinstance(part, list) and all(isinstance(it, dict) for it in part)]
@@ -72,12 +74,13 @@ def _is_by_columns(whole: dict[str, Any]) -> bool:
     return any(isinstance(problem, str) for problem in problems)
 
 
-def _with_ids(keys: list[Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _with_ids(keys: list[Any], rows: list[dict[str, Any]], *, are_wanted: bool) -> list[dict[str, Any]]:
     """The keys are the ids, unless they only count the rows from 0, or the rows have their own."""
     are_counted = all(str(key) == str(count) for count, key in enumerate(keys))
     # The index of joined tables repeats itself, and one with several levels is made of lists.
     are_names = all(isinstance(key, str | int | float) for key in keys) and len(set(keys)) == len(keys)
-    if are_counted or not are_names or any(plain_name(name) == "id" for row in rows for name in row):
+    have_their_own = any(plain_name(name) == "id" for row in rows for name in row)
+    if are_counted or have_their_own or not (are_names and are_wanted):
         return rows
     return [{"id": key, **row} for key, row in zip(keys, rows, strict=True)]
 

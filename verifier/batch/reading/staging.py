@@ -89,7 +89,8 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
     keys = [key for key in (options.on, options.group_by) if key]
     known = [*maker.wanted.values(), *(RUN_COLUMNS if groups else ())]
     if options.join and options.on:
-        _stage_join(db, options.join, options.on, Expected.of([options.on], known))
+        brought = [name for name in known if name != "id"]  # that table's index does not name our rows
+        _stage_join(db, options.join, options.on, Expected.of([options.on], brought))
 
     def keep(record: dict[str, Any], source: str, line: int) -> None:
         row = maker.make(record, source, line)
