@@ -1,5 +1,6 @@
 """Running the service: its socket, its session, and a shutdown that loses no answer."""
 
+import asyncio
 import ipaddress
 import logging
 import signal
@@ -75,31 +76,32 @@ async def serve(
         app = make_app(jobs, door.clients, door.most_bytes)
         config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
         signals = stack.enter_context(stop_signals())
-        async with anyio.create_task_group() as group:
-            await jobs.resume(group)
-            group.start_soon((server := _Server(config)).serve, [listener])
-            on_ready(_address(listener))
-            received = await anext(signals)
-            log.warning(
-                "Stopping. Waiting for the calls in flight, which are paid for. Ctrl-C abandons them."
-            )
-            server.should_exit = True
-            group.cancel_scope.deadline = anyio.current_time() + _GRACE_SECONDS
-            await _unless_signalled(jobs, signals, group.cancel_scope)
+        logging.getLogger("uvicorn.error").addFilter(_is_no_abandoned_request)
+        async with anyio.create_task_group() as everything:
+            async with anyio.create_task_group() as group:
+                await jobs.resume(group)
+                group.start_soon((server := _Server(config)).serve, [listener])
+                on_ready(_address(listener))
+                received = await anext(signals)
+                log.warning(
+                    "Stopping. Waiting for the calls in flight, which are paid for. Ctrl-C abandons them."
+                )
+                server.should_exit = True
+                everything.start_soon(_cancel_when_out_of_patience, signals, everything.cancel_scope)
+                await jobs.close()
+            everything.cancel_scope.cancel()
     return received
 
 
-async def _unless_signalled(
-    jobs: Jobs, signals: AsyncIterator[object], everything: anyio.CancelScope
-) -> None:
-    async def heed() -> None:
+async def _cancel_when_out_of_patience(signals: AsyncIterator[object], scope: anyio.CancelScope) -> None:
+    with anyio.move_on_after(_GRACE_SECONDS):
         await anext(signals)
-        everything.cancel()
+    scope.cancel()
 
-    async with anyio.create_task_group() as group:
-        group.start_soon(heed)
-        await jobs.close()
-        group.cancel_scope.cancel()
+
+def _is_no_abandoned_request(record: logging.LogRecord) -> bool:
+    """uvicorn takes the cancellation of a request for a fault, and would print its traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _listener(door: Door) -> socket.socket:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -155,6 +156,21 @@ def test_a_signal_waits_for_the_calls_in_flight_and_the_next_start_goes_on(serve
     service.kill()
     service.start()
     assert (service.ended(job)["counts"]["ok"], len(server.requests)) == (20, 20)
+
+
+def test_a_second_signal_abandons_a_request_without_a_traceback(serve):
+    service = serve()
+    head = b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", service.port)) as client:
+        client.sendall(head)
+        assert b"100 Continue" in client.recv(100)
+        service.process.send_signal(signal.SIGINT)
+        wait_until(lambda: "Stopping" in service.log)
+
+        service.process.send_signal(signal.SIGINT)
+
+        assert service.process.wait(20) == 130
+    assert "Traceback" not in service.log
 
 
 def test_a_short_job_does_not_wait_behind_long_ones_and_many_jobs_earn_no_more_turns(serve, server):
