@@ -42,7 +42,9 @@ def status_summary(summary: Mapping[str, Any]) -> str:
 
 def changes_summary(found: Mapping[str, Any]) -> str:
     changed = found["changed"]
-    lines = [("Changed", f"{len(changed):,} of the {counted(found['compared'], 'row')} that both runs judged")]
+    lines = [
+        ("Changed", f"{len(changed):,} of the {counted(found['compared'], 'row')} that both runs judged")
+    ]
     for one in changed[:_CHANGES_SHOWN]:
         a, b = (side if isinstance(side, str) else f"{side:g}" for side in (one["a"], one["b"]))
         lines += [("", f"{shortened(one['id'], 60)}: {a} -> {b}{' (the row was edited)' * one['edited']}")]
