@@ -98,7 +98,8 @@ def _exit_status(clean, starts):
         # One that comes when the judging is over, or the disk full, may find nothing left to interrupt.
         stopped = seen.summary and seen.summary["stopped"]
         was_heeded = stopped and stopped["code"] == "interrupted"
-        allowed = {130} | (set() if was_heeded else allowed)
+        was_in_time = {CTRL_C, CTRL_C_TWICE} & set(seen.blows_in_a_call) and FULL_DISK not in seen.blows
+        allowed = {130} | (set() if was_heeded or was_in_time else allowed)
     if KILL in seen.blows:
         allowed.add(-signal.SIGKILL)
     if seen.status not in allowed:
@@ -134,10 +135,11 @@ def _answers_are_kept(clean, starts):
     if KILL in seen.blows:
         return
     new = seen.attempts[len(before.attempts) if before else 0 :]
-    sent = sum(one.fault in (None, "missing usage") for one in seen.served)
+    # A good reply may come too late. Stalls are counted too, so that their timeouts cannot cover for a loss.
+    sent = sum(one.fault in (None, "missing usage", "stall") for one in seen.served)
     kept = sum(one.ending == "answered" or one.code in ("provider_timeout", "cancelled") for one in new)
     if kept < sent:
-        yield f"{sent} good replies were sent, and the journal accounts for {kept}"
+        yield f"{sent} good replies and stalls were served, and the journal accounts for {kept}"
 
 
 def _nothing_is_asked_twice(clean, starts):

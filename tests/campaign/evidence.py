@@ -23,6 +23,7 @@ class Seen:
     blows: list = field(default_factory=list)  # the faults that were dealt
     limits: dict = field(default_factory=dict)
     events: dict = field(default_factory=dict)
+    blows_in_a_call: list = field(default_factory=list)  # those dealt while a request waited for its reply
     rows: list = field(default_factory=list)  # of results.jsonl, which may be an earlier start's
     summary: dict | None = None  # only if this start wrote it
     scores: dict = field(default_factory=dict)  # the score files, by row

@@ -75,7 +75,7 @@ class Rig:
         if self.engine:
             self.engine.restore()
         return evidence.Seen(
-            status, self._output(), provider.served, blows.dealt, limits, blows.events,
+            status, self._output(), provider.served, blows.dealt, limits, blows.events, blows.in_a_call,
             **evidence.read_files(self._run, earlier_summary),
             **evidence.read_journal(self._run, self.disk.path / "copy"),
         )  # fmt: skip
@@ -134,12 +134,13 @@ class _Blows:
     def __init__(self, blows, clean_events, process, rig):
         self._due = [(blow, int(blow.share * clean_events[blow.counts])) for blow in blows]
         self._process, self._rig = process, rig
-        self.events, self.dealt, self.are_over = Counter(), [], False
+        self.events, self.dealt, self.in_a_call, self.are_over = Counter(), [], [], False
 
     def count(self, kind):
         for blow, number in self._due:
             if (blow.counts, number) == (kind, self.events[kind]) and not self.are_over:
                 self.dealt.append(blow.fault)
+                self.in_a_call += [blow.fault] * (kind == "request")
                 with suppress(ProcessLookupError):
                     self._deal(blow)
         self.events[kind] += 1

@@ -60,11 +60,12 @@ def interrupt(seen):
     (lambda seen: vars(seen).update(status=0), "exit status is 0"),
     (lambda seen: vars(seen).update(status=130), "exit status is 130"),
     (interrupt, "exit status is 2"),
+    (lambda seen: vars(seen).update(blows=[CTRL_C], blows_in_a_call=[CTRL_C]), "exit status is 2"),
     (lambda seen: vars(seen).update(output="Traceback (most recent call last):"), "traceback"),
     (lambda seen: seen.served.append(seen.served[0]), "budget is passed"),
     (lambda seen: seen.limits.update(nanos=sum(one.nanos for one in seen.served) - 1), "budget is passed"),
     (lambda seen: seen.summary["budget"].update(charged_usd=0.01), "more than the run has charged"),
-    (lambda seen: seen.attempts.remove(answer(seen)), "good replies were sent"),
+    (lambda seen: seen.attempts.remove(answer(seen)), "the journal accounts for"),
     (lambda seen: seen.attempts.append(answer(seen)), "attempted again"),
 ])  # fmt: skip
 def test_a_doctored_start_is_caught(played, doctor, said):
