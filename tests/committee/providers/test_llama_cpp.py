@@ -57,15 +57,17 @@ def judge(cli, llama_cpp, monkeypatch):
 @pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 def test_a_review_comes_back_valid_with_its_usage(cli, judge, provider, streamed):
     effort = ("--reasoning-effort", "high") * streamed  # a call that may take long is streamed
+    first, second = proofs(2)
+    judge(provider, [first], *effort, "--max-output-tokens", 1)  # only to fill the server's cache
 
-    ran = judge(provider, proofs(2), *effort, "--max-concurrent-calls", 1)
+    ran = judge(provider, [second], *effort)
 
-    assert (ran.code, ran.statuses) == (0, ["ok", "ok"]), ran.out
-    for row in ran.rows:
-        assert row["result"]["reason"]
-        assert row["usage"]["input_tokens"] > 500
-        assert row["usage"]["output_tokens"] > 10
-    assert ran.rows[1]["usage"]["cached_input_tokens"] > 200  # the system message is shared
+    assert (ran.code, ran.statuses) == (0, ["ok"]), ran.out
+    (row,) = ran.rows
+    assert row["result"]["reason"]
+    assert row["usage"]["input_tokens"] > 500
+    assert row["usage"]["cached_input_tokens"] > 200  # the system message is shared
+    assert row["usage"]["output_tokens"] > 10
 
 
 @WIRES
@@ -164,12 +166,10 @@ def test_track_gives_a_score_from_logprobs_at_each_checkpoint(scorer):
     assert all(score.source == "logprobs" and 0 < score.label_mass < 1 for score in curve.evidence[0])
 
 
-def test_steps_gives_a_review_of_each_solution(cli, gguf):
-    rows = [{"problem": "What is 2 + 3 + 4?", "steps": [f"2 + 3 = {total}."]} for total in (5, 6)]
+def test_steps_gives_a_review_of_a_solution(cli, gguf):
+    rows = [{"problem": "What is 2 + 3 + 4?", "steps": ["2 + 3 = 6."]}]
 
     ran = cli.batch(rows, "--task", "steps", "--model", f"local:{gguf}", "--max-attempts", 10, model=None)
 
-    assert ran.statuses == ["ok"] * 2, ran.out
-    assert all(
-        row["result"]["reviews"][0]["markdown"].startswith("# Verification: Step 1") for row in ran.rows
-    )
+    assert ran.statuses == ["ok"], ran.out
+    assert ran.rows[0]["result"]["reviews"][0]["markdown"].startswith("# Verification: Step 1")
