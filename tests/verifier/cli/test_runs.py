@@ -136,7 +136,7 @@ def test_diff_compares_marks_and_picks_but_not_one_with_the_other(cli, server):
         out="c",
     )
 
-    assert "0 of the 1 rows" in cli("diff", "a", "c").out
+    assert "0 of the 1 row that" in cli("diff", "a", "c").out
     assert "1: 3 -> 5" in cli("diff", "a", "b").out
     assert "candidate 0 -> candidate 1" in cli("diff", "pick-a", "pick-b").out
     assert "different_tasks" in cli("diff", "a", "pick-a").err
