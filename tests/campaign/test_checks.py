@@ -65,7 +65,7 @@ def interrupt(seen):
     (lambda seen: seen.served.append(seen.served[0]), "budget is passed"),
     (lambda seen: seen.limits.update(nanos=sum(one.nanos for one in seen.served) - 1), "budget is passed"),
     (lambda seen: seen.summary["budget"].update(charged_usd=0.01), "more than the run has charged"),
-    (lambda seen: seen.attempts.remove(answer(seen)), "the journal accounts for"),
+    (lambda seen: seen.attempts.remove(answer(seen)), "good replies and stalls were served"),
     (lambda seen: seen.attempts.append(answer(seen)), "attempted again"),
 ])  # fmt: skip
 def test_a_doctored_start_is_caught(played, doctor, said):

@@ -109,7 +109,8 @@ def test_a_run_is_read_audited_and_resumed(sample, cli):
 
     status = json.loads(done(cli, "status", "run", "--json").out)
     check_same(status, {"state": "finished", "counts": summary["counts"], "usage": summary["usage"]})
-    assert done(cli, "audit", "run").out.startswith(f"{len(rows)} verdict")
+    opening = "1 verdict follows" if len(rows) == 1 else f"{len(rows)} verdicts follow"
+    assert done(cli, "audit", "run").out.startswith(opening)
 
     done(cli, "export", "run", "--out", "rows.csv")
     exported = csv.DictReader(Path("rows.csv").read_text(encoding="utf-8-sig").splitlines())
