@@ -140,7 +140,8 @@ class _Blows:
         for blow, number in self._due:
             if (blow.counts, number) == (kind, self.events[kind]) and not self.are_over:
                 self.dealt.append(blow.fault)
-                self.in_a_call += [blow.fault] * (kind == "request")
+                if kind == "request":
+                    self.in_a_call.append(blow.fault)
                 with suppress(ProcessLookupError):
                     self._deal(blow)
         self.events[kind] += 1
