@@ -1,5 +1,6 @@
 """A panel, as its file has it."""
 
+import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
@@ -124,6 +125,7 @@ KEYS = frozenset[str]().union(*(shape.model_fields for shape in (Panel, Seat, Fi
 def panel_of(written: object, where: object) -> Panel:
     """A judge's id is its model's name, unless it has one."""
     if isinstance(written, dict):
+        written = {key: _as_meant(key, value) for key, value in written.items()}
         if isinstance(version := written.get("version"), int) and version > FORMAT_VERSION:
             message = (
                 f"{where} has version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade it."
@@ -140,6 +142,13 @@ def panel_of(written: object, where: object) -> Panel:
         raise InputError(
             "invalid_panel", f"{where}{field}: {problem}. Mend it, or calibrate again."
         ) from None
+
+
+def _as_meant(key: object, value: object) -> object:
+    """Pydantic takes "2" for 2 where any number may stand, but not where only listed values may."""
+    if key == "version" and (whole := re.fullmatch(r"(\d{1,9})(?:\.0)?", str(value))):
+        return int(whole[1])
+    return value.strip().lower() if key == "votes" and isinstance(value, str) else value
 
 
 def _with_id(judge: object) -> object:

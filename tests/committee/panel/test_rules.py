@@ -131,6 +131,8 @@ def test_a_failed_call_is_never_an_abstention():
     ("change", "said"),
     [
         ({"version": 2}, "panel_too_new"),
+        ({"version": "2"}, "panel_too_new"),
+        ({"version": "1.5"}, "field version"),
         ({"votes": "score"}, "field votes"),
         ({"judges": []}, "field judges"),
         ({"judges": [{"model": "a"}] * 2}, "the same id"),
@@ -146,3 +148,12 @@ def test_a_mistake_in_a_panel_file_is_named(change, said):
         panel_of(
             {"version": 1, "votes": "pick", "judges": [{"model": "a"}, {"model": "b"}]} | change, "panel.json"
         )
+
+
+@pytest.mark.parametrize(
+    "change", [{"version": "1"}, {"version": "1.0"}, {"version": 1.0}, {"votes": "Pick"}]
+)
+def test_a_panel_file_as_it_is_typed_is_the_same_panel(change):
+    plain = {"version": 1, "votes": "pick", "judges": [{"model": "a"}, {"model": "b"}]}
+
+    assert panel_of(plain | change, "panel.json") == panel_of(plain, "panel.json")
