@@ -27,7 +27,7 @@ def _blanked(found: re.Match[str]) -> str:
     return "\n".join(" " * len(line) for line in found[1].split("\n")) if found[1] else found[0]
 
 
-def holds_over(text: str, most_values: float) -> bool:
+def holds_over(text: str, most_values: int) -> bool:
     """Known before parsing, which takes some twenty times the memory of a text of small values."""
     if len(text) <= most_values:
         return False

@@ -26,7 +26,7 @@ def read_artifact(place: Place) -> Any:
     with located(place):
         text = text_of(place)
         return strict_json.parse(
-            text, deepest=_ARTIFACT_LEVELS, most_nodes=float("inf"), most_bytes=_ARTIFACT_BYTES
+            text, deepest=_ARTIFACT_LEVELS, most_nodes=strict_json.MOST_NODES_EVER, most_bytes=_ARTIFACT_BYTES
         )
 
 

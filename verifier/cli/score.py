@@ -85,4 +85,6 @@ def _request(desk: Desk, order: Order) -> Any:
     with located(name):
         # Evidence may nest deeply, and a terminal's output often holds half a surrogate pair.
         text = as_text(data, name)
-        return strict_json.parse(text, deepest=64, most_nodes=10**7, most_bytes=2 * most, any_unicode=True)
+        return strict_json.parse(
+            text, deepest=64, most_nodes=strict_json.MOST_NODES_EVER, most_bytes=2 * most, any_unicode=True
+        )

@@ -14,10 +14,10 @@ from committee.calls.typed_json import holds_over
 from committee.providers.http import is_loopback
 from verifier.service.clients import Clients
 from verifier.service.shapes import Refused
+from verifier.tasks.strict_json import MOST_NODES_EVER
 
 _OPEN_PATHS = ("/health", "/openapi.json")
 _RETRY_SECONDS = 2
-_MOST_VALUES = 10**7
 
 
 class AsciiJson(JSONResponse):
@@ -93,8 +93,8 @@ class Guard:
 def _check_values(body: bytearray) -> None:
     # Counting the marks inside strings too is quicker, and clears nearly every body.
     marks = sum(map(body.count, b",[{"))
-    if marks > _MOST_VALUES and holds_over(body.decode(errors="replace"), _MOST_VALUES):
-        message = f"A request may hold {_MOST_VALUES:,} values. Send the rows in several jobs."
+    if marks > MOST_NODES_EVER and holds_over(body.decode(errors="replace"), MOST_NODES_EVER):
+        message = f"A request may hold {MOST_NODES_EVER:,} values. Send the rows in several jobs."
         raise Refused(413, "body_too_large", message)
 
 

@@ -9,13 +9,14 @@ from committee.calls.text import canonical_json, encodable
 from committee.calls.typed_json import children, holds_over, problem_of, unique_keys
 
 _MOST_BYTES = 16 * 2**20
+MOST_NODES_EVER = 10**7  # for what may hold many documents. Parsed, each node takes up to 100 bytes
 
 
 def parse(
     text: str,
     *,
     deepest: int = 32,
-    most_nodes: float = 100_000,
+    most_nodes: int = 100_000,
     most_bytes: int = _MOST_BYTES,
     any_unicode: bool = False,
 ) -> Any:

@@ -17,10 +17,12 @@ CAPPED = """
 import json, os, resource, sys
 from pathlib import Path
 from committee.review.profiles import load_profile
+from verifier.api.files import read_artifact
 from verifier.api.panels import read_panel
 from verifier.api.plan import make_plan
 from verifier.batch.reading.staging import InputOptions, staged_rows
 from verifier.tasks import strict_json
+from verifier.workunits.documents.parsing import parse_json
 
 def rows(path, task="review"):
     reader = make_plan(task, {"model": "compatible:judge"}, {}, None).task
@@ -33,6 +35,8 @@ READERS = {
     "profile": lambda path: load_profile(path, {}),
     "panel": read_panel,
     "strict": lambda path: strict_json.parse(path.read_text()),
+    "artifact": read_artifact,
+    "work-unit": lambda path: parse_json(path.read_bytes()),
 }
 resource.setrlimit(resource.RLIMIT_DATA, (200 * 2**20, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 for line in sys.stdin:
@@ -88,6 +92,8 @@ PAST_A_LIMIT = {
     "a deep profile": ("profile", "[" * 200, "]", 200, "", "nests over 64 levels"),
     "a panel of small values": ("panel", "[", "[[[]]]," * 1000, 590, "1]", "holds over"),
     "strict JSON of small values": ("strict", "[", "[]," * 1000, 5000, "1]", "json_complexity_limit"),
+    "an artifact of small values": ("artifact", "[", "[]," * 1000, 10_001, "1]", "json_complexity_limit"),
+    "a worker's small values": ("work-unit", "[", "[]," * 1000, 10_001, "1]", "json_complexity_limit"),
 }
 
 

@@ -1,7 +1,6 @@
 """From bytes to JSON with one meaning, and from JSON to a checked document."""
 
 import json
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -53,7 +52,9 @@ def parse_json(data: bytes) -> Any:
     """Raises `Broken` for all that two JSON readers could understand differently."""
     try:
         text = data.decode("utf-8-sig")
-        return strict_json.parse(text, deepest=_DEEPEST, most_nodes=math.inf, most_bytes=len(data))
+        return strict_json.parse(
+            text, deepest=_DEEPEST, most_nodes=strict_json.MOST_NODES_EVER, most_bytes=len(data)
+        )
     except UnicodeDecodeError:
         raise Broken("invalid_json", "This is not UTF-8. Save it as UTF-8.") from None
     except RepeatedKey as twice:
