@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import struct
 import sys
 import zipfile
 from decimal import Decimal
@@ -142,7 +143,7 @@ def test_an_ods_has_its_merged_cells_and_its_errors_read(read, caplog):
         read("b.ods#Bad")
 
 
-def test_an_xls_is_read_with_a_warning_about_its_errors(read, caplog):
+def test_an_xls_has_its_merged_cells_and_its_errors_read(read, caplog):
     proof = "Plain. " * 1500 + "∑ is wide.\n" * 900  # the format stores a long text in pieces
     book = xlwt.Workbook()
     sheet = book.add_sheet("S")
@@ -157,6 +158,43 @@ def test_an_xls_is_read_with_a_warning_about_its_errors(read, caplog):
         ("7", {"problem": "Is café odd?", "proof": proof}, False),
         ("007", {"problem": "Is café odd?", "proof": "Q"}, True),
     ]
+    assert "reads as empty" not in caplog.text
+
+    sheet.write(3, 1, "P")
+    sheet.write(3, 2, "Q")
+    sheet.row(3).set_cell_error(3, "#N/A!")
+    sheet.write(4, 1, "P")
+    sheet.row(4).set_cell_error(2, "#REF!")
+    book.save("rows.xls")
+    with pytest.raises(InputError, match=r"row 4, field 'label': this cell shows #N/A.*\n.*row 5.*#REF!"):
+        read("rows.xls")
+
+
+def test_an_xlsb_is_read_with_a_warning_about_its_errors(read, caplog):
+    def record(kind, body=b""):
+        return (
+            (bytes([kind]) if kind < 128 else bytes([kind % 128 + 128, kind // 128]))
+            + bytes([len(body)])
+            + body
+        )
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    sheet = record(148, struct.pack("<4I", 0, 1, 0, 3)) + record(145)  # its size, and then its cells begin
+    for number, cells in enumerate([HEADER, ["a", "Is café odd?", "Q", "no"]]):
+        sheet += record(0, struct.pack("<I13x", number))
+        sheet += b"".join(record(6, struct.pack("<I4x", at) + text(it)) for at, it in enumerate(cells))
+    entry = record(156, struct.pack("<2I", 0, 1) + text("link") + text("S"))
+    link = '<Relationships><Relationship Id="link" Target="worksheets/s.bin"/></Relationships>'
+    with zipfile.ZipFile("rows.xlsb", "w") as file:
+        file.writestr("xl/workbook.bin", entry + record(144) + record(132))
+        file.writestr("xl/_rels/workbook.bin.rels", link)
+        file.writestr("xl/worksheets/s.bin", sheet + record(146))
+
+    (row,) = read("rows.xlsb")
+
+    assert (row.id, row.fields, row.label) == ("a", {"problem": "Is café odd?", "proof": "Q"}, False)
     assert "reads as empty" in caplog.text
 
 
@@ -208,7 +246,10 @@ def test_a_fault_in_parquet_is_named_by_its_row_across_groups(read):
         read("cut.parquet", Path("rows.parquet").read_bytes()[:-20])
 
 
-@pytest.mark.parametrize(("module", "start"), [("pyarrow", b"PAR1\x15"), ("python_calamine", b"PK\x03\x04")])
+@pytest.mark.parametrize(
+    ("module", "start"),
+    [("pyarrow", b"PAR1\x15"), ("python_calamine", b"PK\x03\x04"), ("xlrd", b"\xd0\xcf\x11\xe0")],
+)
 def test_a_missing_extra_names_the_line_that_installs_it(read, monkeypatch, module, start):
     monkeypatch.setitem(sys.modules, module, None)
 
@@ -237,3 +278,12 @@ def test_blank_groups_of_parquet_are_counted_but_not_unpacked(tmp_path, monkeypa
     with path.open("rb") as file:
         assert list(parquet_records(file, path)) == [(6, {"proof": "Q", "note": None})]
     assert unpacked == [2]
+
+
+def test_parquet_that_says_it_is_too_large_is_refused_before_its_first_row(tmp_path, monkeypatch):
+    table = pyarrow.table({"proof": [f"{number:0>1000}" for number in range(100)]})
+    parquet.write_table(table, path := tmp_path / "rows.parquet", row_group_size=10)
+    monkeypatch.setattr("verifier.batch.reading.parquet.most_unpacked", lambda size: 50_000)
+
+    with path.open("rb") as file, pytest.raises(InputError, match="gives over 50,000 bytes"):
+        next(parquet_records(file, path))

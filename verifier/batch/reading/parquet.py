@@ -2,13 +2,20 @@
 
 import base64
 import datetime
+import os
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
 from committee.calls.errors import InputError
-from verifier.batch.reading.limits import MOST_PARQUET_ROWS, ROW_CHARACTERS, row_too_large
+from verifier.batch.reading.limits import (
+    MOST_PARQUET_ROWS,
+    ROW_CHARACTERS,
+    most_unpacked,
+    row_too_large,
+    unpacks_too_large,
+)
 from verifier.batch.reading.tables import Entry, Header
 from verifier.tasks.values import MOST_VALUES, Unusable, Written
 
@@ -21,9 +28,12 @@ def parquet_records(file: IO[bytes], path: Path) -> Iterator[Entry]:
     table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     if table.metadata.num_rows > MOST_PARQUET_ROWS:
         raise InputError("file_too_large", f"{path} has over {MOST_PARQUET_ROWS:,} rows. Split it.")
+    groups = [table.metadata.row_group(index) for index in range(table.num_row_groups)]
+    most = most_unpacked(file.seek(0, os.SEEK_END))
+    if sum(group.total_byte_size for group in groups) > most:  # the least it can give, known without reading
+        raise unpacks_too_large(path, most)
     names, number = Header(table.schema_arrow.names, str(path)).names, 0
-    for index in range(table.num_row_groups):
-        group = table.metadata.row_group(index)
+    for index, group in enumerate(groups):
         if _is_blank(group, table.schema):
             number += group.num_rows
             continue

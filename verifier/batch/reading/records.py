@@ -24,7 +24,7 @@ from verifier.batch.reading.tables import Expected, Records
 
 log = logging.getLogger(__name__)
 
-_GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1\x15", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_GZIP, _PARQUET, _ZIP, _XLS = b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _STARTS_AS_JSON = re.compile(r'(?:\s|(?://|#|```).*\n)*+(?:\[\s*)?\{\s*"')
 
 
@@ -35,7 +35,7 @@ def open_records(path: Path, expected: Expected) -> Iterator[Records]:
     with ExitStack() as stack:
         file = _opened(path, stack)
         head = _head(file)
-        if head.startswith(_WORKBOOKS):
+        if head.startswith((_ZIP, _XLS)):
             yield _workbook(file, path, expected, sheet, stack)
         elif sheet:
             raise InputError("invalid_option", f"{path} is not a workbook. Leave out #{sheet}.")
@@ -105,6 +105,8 @@ def _workbook(file: IO[bytes], path: Path, expected: Expected, sheet: str, stack
     from verifier.batch.reading.sheets import sheet_records
 
     _check_installed("python_calamine", path)
+    if _head(file).startswith(_XLS):
+        _check_installed("xlrd", path)
     read = stack.enter_context(closing(read_apart(sheet_records, file, path, expected, sheet)))
     name, shows_errors = next(read)
     if not shows_errors:

@@ -12,6 +12,7 @@ from committee.calls.text import plain_name, shortened
 from verifier.batch.reading.limits import HEADER_WITHIN, ROW_CHARACTERS, row_too_large
 from verifier.batch.reading.ods_cells import Merge, errors_and_merges
 from verifier.batch.reading.tables import Expected, Header
+from verifier.batch.reading.xls_errors import error_cells
 from verifier.batch.reading.xlsx_errors import Place, cells_without_value
 from verifier.tasks.values import Unusable
 
@@ -25,10 +26,7 @@ _CUT = f"this fills all {_FULL_CELL:,} characters of a cell, so it was probably 
 def sheet_records(file: IO[bytes], path: Path, expected: Expected, wanted: str) -> Iterator[Any]:
     """First the sheet's name and whether its errors can be seen, and then each record with its row."""
     sheet = _choose(_workbook(file, path), path, expected, wanted)
-    unusable, merges = errors_and_merges(file, sheet.name) or (
-        cells_without_value(file, sheet.name),
-        sheet.merged_cell_ranges,
-    )
+    unusable, merges = _errors_and_merges(file, sheet)
     yield sheet.name, unusable is not None
     source, (_, start) = f"{path}, sheet {sheet.name!r}, row", _find_header(sheet, expected, merges)
     header: Header | None = None
@@ -39,6 +37,16 @@ def sheet_records(file: IO[bytes], path: Path, expected: Expected, wanted: str) 
             header = Header(cells, f"{source} {number}")
         elif not header.is_repeated_in(cells):
             yield number, header.record(cells)
+
+
+def _errors_and_merges(
+    file: IO[bytes], sheet: "CalamineSheet"
+) -> tuple[dict[Place, str] | None, Iterable[Merge] | None]:
+    """calamine hides the errors of every format, so each has its own way to them. xlsb has none."""
+    if (in_xls := error_cells(file, sheet.name)) is not None:
+        return in_xls, sheet.merged_cell_ranges
+    in_ods = errors_and_merges(file, sheet.name)
+    return in_ods or (cells_without_value(file, sheet.name), sheet.merged_cell_ranges)
 
 
 def _workbook(file: IO[bytes], path: Path) -> "CalamineWorkbook":
