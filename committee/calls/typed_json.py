@@ -14,7 +14,8 @@ DEEPEST = 64
 # Each pattern passes over strings, so that nothing inside one is touched.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _STRINGS = re.compile(_STRING)
-_COMMENT = re.compile(rf"{_STRING}|/\*(?:(?!\*/)[\s\S])*+\Z|(//.*+(?=\n)|/\*[\s\S]*?\*/|^```\w*(?=\s))", re.M)
+# A comment that is never closed takes the rest, so that its end is looked for only once.
+_COMMENT = re.compile(rf"{_STRING}|(//.*+(?=\n)|/\*[\s\S]*?\*/|^```\w*(?=\s))|/\*[\s\S]*", re.M)
 _LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[}}\]])")
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -78,7 +77,9 @@ def test_the_verifiers_image_reviews_the_examples_as_a_plain_user(build, server,
     requirements = ["-c", ROOT / ".ci/constraints.txt", "hatchling", *project["dependencies"], *extras]
     tag = build("llmv-verifier", VERIFIER / "Dockerfile", ROOT, requirements)
     run = ["docker", "run", "--rm", "--network", "host", "--volume", f"{tmp_path}:/data"]
-    shutil.copy(ROOT / "examples/proofs.jsonl", tmp_path)
+    # The base has Debian's Python 3.11.2, where a possessive group can match wrongly and so miss a comment.
+    rows = (ROOT / "examples/proofs.jsonl").read_text().replace("{", "{/* a note */", 1)
+    (tmp_path / "proofs.jsonl").write_text(rows)
     tmp_path.chmod(0o777)
     as_me = ["--user", f"{os.getuid() or 1000}:{os.getgid()}"]
     judges = ["--model", "compatible:judge", "--base-url", server.url]

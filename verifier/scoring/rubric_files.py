@@ -16,7 +16,7 @@ from verifier.scoring.rubric import Rubric, rubric_of
 from verifier.tasks import values
 
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
-_STARTS_AS_JSON = re.compile(r'(?:\s|(?://|```).*\n)*+(?:\[\s*)?[{\[]\s*"')
+_STARTS_AS_JSON = re.compile(r'(?:\s|(?://|```).*\n)*(?:\[\s*)?[{\[]\s*"')
 _FENCED_WHOLE = re.compile(r"\s*(`{3,})(?:markdown|md)?\n(.*)\n\1\s*", re.DOTALL)
 # `###Tone` is taken for a heading too, or that criterion would vanish into the one before it.
 _HEADING = re.compile(r" {0,3}(#{1,3})(?:(?:\s+|(?<=##)(?=\w))(.*))?")

@@ -25,7 +25,7 @@ from verifier.batch.reading.tables import Expected, Records
 log = logging.getLogger(__name__)
 
 _GZIP, _PARQUET, _ZIP, _XLS = b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_STARTS_AS_JSON = re.compile(r'(?:\s|(?://|#|```).*\n)*+(?:\[\s*)?\{\s*"')
+_STARTS_AS_JSON = re.compile(r'(?:\s|(?://|#|```).*\n)*(?:\[\s*)?\{\s*"')
 
 
 @contextmanager
