@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from functools import partial
 
@@ -29,6 +30,13 @@ def pytest_collection_modifyitems(items):
             (name for name in ("_image", "postgres", "one_core") if name in item.fixturenames), None
         ):
             item.add_marker(pytest.mark.xdist_group(shared))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _usual_signals():
+    """A shell's background job ignores Ctrl-C, and nohup a hang-up. So would what the tests start."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="module")

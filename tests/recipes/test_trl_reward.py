@@ -186,13 +186,8 @@ def test_ctrl_c_stops_the_spending(make, server, calls_in_the_end):
         return 0.2
 
     server.respond = slowly(interrupt, by_worth)
-    # A test run that was started in the background ignores SIGINT.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            step(make(max_concurrent_calls=1), ["a"] * 20)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        step(make(max_concurrent_calls=1), ["a"] * 20)
 
     assert calls_in_the_end() == 2
 

@@ -11,14 +11,6 @@ from tests.support.command import SINGLE, proofs
 from verifier.api.interrupts import run_interruptibly, stop_signals
 
 
-@pytest.fixture(autouse=True)
-def _usual_ctrl_c():
-    """The tests may run as a shell's background job, which ignores it."""
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, inherited)
-
-
 def test_after_the_signals_were_heard_ctrl_c_cancels_and_is_raised_outside_the_loop():
     met = []
 

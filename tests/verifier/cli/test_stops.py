@@ -127,9 +127,7 @@ def test_ctrl_c_is_not_success_and_keeps_what_was_answered(cli, server):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_stop_waits_for_replies_that_are_on_their_way(cli, server, sent):
     server.respond = gate = Gate(0)
-    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     process = cli.start(proofs(10), *SINGLE, "--max-concurrent-calls", 3)
-    signal.signal(signal.SIGHUP, inherited)
     wait_until(lambda: server.in_flight == 3)
 
     process.send_signal(sent)
