@@ -1,12 +1,11 @@
 """The `batch` command: signals, messages and the exit status around a `BatchJob`."""
 
-import gc
 import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
@@ -30,6 +29,7 @@ from verifier.batch.reading.columns import find_column
 from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
 from verifier.batch.session import Session, check_prices
 from verifier.batch.waves import WaveJob
+from verifier.cli.collector import imports_set_aside
 from verifier.cli.gate import check_can_pass, shortfall
 from verifier.cli.options import allow_sockets
 from verifier.cli.progress import show_progress
@@ -47,8 +47,6 @@ log = logging.getLogger(__name__)
 
 # How long a signalled run waits for replies on their way, when nobody is there to press Ctrl-C again.
 _GRACE_SECONDS = 5
-# Few looks for cycles, but most of them at old objects too, so that cycles do not pile up.
-_COLLECTOR_THRESHOLDS = (30_000, 0, 1)
 # An option that the task would ignore is a mistake, and had better be found before the run is paid for.
 _TASKS_OF: Mapping[str, Collection[str]] = {
     **dict.fromkeys(ScoringOptions.model_fields, SCORING),
@@ -83,7 +81,7 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
     plan = for_batches(plan) if run.provider_batch else plan
     _check_paths(source, run)
     with ExitStack() as stack:
-        stack.enter_context(_fewer_collections())
+        stack.enter_context(imports_set_aside())
         rows = stack.enter_context(staged_rows(plan.task, source))
         if run.by and not find_column(run.by, rows.withheld, "--by"):
             others = ", ".join(rows.withheld) or "none"
@@ -95,19 +93,6 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
         earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
         allow_sockets()
         return run_interruptibly(_dry_run if run.dry_run else _run, plan, rows, run, earlier, on_the_loop)
-
-
-@contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """Open rows hold many objects and make few cycles, so looking for cycles at the usual pace is waste."""
-    usual = gc.get_threshold()
-    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
-    gc.freeze()  # what has been imported stays
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-        gc.set_threshold(*usual)
 
 
 def _plan(

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from committee.calls.errors import VerifierError
 from verifier.cli import authoring, doctor, hosts, panels, phases, runs, serve, steps, view, work_unit, worker
+from verifier.cli.collector import fewer_collections
 from verifier.cli.help import Commands
 from verifier.cli.judging import with_judging_options
 from verifier.cli.options import (
@@ -176,7 +177,8 @@ def show(ref: Annotated[str, Argument(metavar="REF", help="Such as builtin:proof
 def main() -> None:
     stand_in_for_closed_streams()
     try:
-        app(prog_name="llm-verifier")
+        with fewer_collections():
+            app(prog_name="llm-verifier")
     except VerifierError as error:
         warn(f"error: {error}")
         sys.exit(2)
