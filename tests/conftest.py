@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -20,6 +21,11 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Importing all tests makes many objects that stay, and each look for cycles would visit them."""
+    gc.set_threshold(30_000)
 
 
 @pytest.hookimpl(tryfirst=True)
