@@ -71,7 +71,10 @@ def _is_by_columns(whole: dict[str, Any]) -> bool:
     if not all(isinstance(part, list) for part in whole.values()) or len({*map(len, whole.values())}) > 1:
         return False
     problems = next((part for name, part in whole.items() if plain_name(name) == "problem"), ())
-    return any(isinstance(problem, str) for problem in problems)
+    if problems:
+        return any(isinstance(problem, str) for problem in problems)
+    # It has another name, or is in another file, or is the first of some messages.
+    return len(whole) > 1 and all(part and not isinstance(part[0], dict | list) for part in whole.values())
 
 
 def _with_ids(keys: list[Any], rows: list[dict[str, Any]], *, are_wanted: bool) -> list[dict[str, Any]]:
