@@ -20,6 +20,15 @@ _NOT_TEXT = (
     *(b"PAR1\x15", b"ARROW1", b"SQLite format", b"\x89PNG", b"\xff\xd8\xff"),
 )
 _CHUNK = 2**18
+# What Windows, its console and older systems save. Each rarer one would be another way to guess wrong.
+_ASIAN = ("cp874", "cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs")
+_LEGACY = (
+    *(f"cp{number}" for number in (*range(1250, 1259), 850, 866)),
+    *("mac-roman", "iso8859-2", "koi8-r", *_ASIAN),
+)
+_WESTERN_LEAD = 1.5
+_WORDS_AROUND = 3
+_LETTERS_BY_CHANCE = 6
 
 
 def encoding_of(file: IO[bytes], name: object) -> str:
@@ -76,14 +85,18 @@ def _utf8_or_legacy(file: IO[bytes], name: object) -> str:
 
 
 def _has_utf8_lines(sample: bytes, guess: str) -> bool:
-    from charset_normalizer.utils import is_multi_byte_encoding
-
-    lines = [line.decode(errors="ignore") for line in sample.splitlines() if _is_mostly_utf8(line)]
-    if not (lines and is_multi_byte_encoding(guess)):
+    lines = [line for line in sample.splitlines() if _is_mostly_utf8(line)]
+    if not (lines and guess in _ASIAN):
         return bool(lines)
-    # Many a short Chinese or Korean word is also valid UTF-8, with two bytes to a letter. Such words are few.
-    sound = "".join(lines)
-    return max(sound) >= "\u0800" or 2 * _beyond_ascii(sound.encode()) > _beyond_ascii(sample)
+    # Many a short Asian word is also valid UTF-8, mostly with two bytes to a letter. Such words are few.
+    sound = b"".join(lines).decode(errors="ignore")
+    share = _beyond_ascii(sound.encode()) / _beyond_ascii(sample)
+    return share > (0.1 if max(sound) >= "\u0800" else 0.5) or any(map(_is_utf8_past_chance, lines))
+
+
+def _is_utf8_past_chance(line: bytes) -> bool:
+    text = line.decode(errors="ignore")
+    return text.encode() == line and sum(letter > "~" for letter in text) > _LETTERS_BY_CHANCE
 
 
 def _beyond_ascii(data: bytes) -> int:
@@ -98,15 +111,31 @@ def _is_mostly_utf8(line: bytes) -> bool:
 
 
 def _guess(sample: bytes) -> str | None:
-    import charset_normalizer
+    import chardet
 
-    matches = charset_normalizer.from_bytes(sample)
-    if not (best := matches.best()):
-        return None
-    # A few accents fit several Latin code pages alike, so the commonest is taken.
-    ties = {name for match in matches if match.chaos <= best.chaos for name in match.could_be_from_charset}
-    if "cp1252" not in ties:
-        return "cp1250" if "cp1250" in ties else best.encoding
-    # Turkish has its own letters where this one has the Icelandic, but has no acute accents.
-    letters = set(sample.decode("cp1252", "ignore").lower())
-    return "cp1254" if letters & set("ðýþ") and not letters & set("áéíóú") else "cp1252"
+    found = chardet.detect_all(
+        _telling_words(sample),
+        ignore_threshold=True,
+        compat_names=False,
+        include_encodings=_LEGACY,
+        no_match_encoding=None,
+    )
+    # A few symbols or names in English text fit many code pages alike, so another must be well ahead.
+    odds = {
+        name: match["confidence"] * (_WESTERN_LEAD if name == "cp1252" else 1)
+        for match in found
+        if (name := match["encoding"]) in _LEGACY
+    }
+    return max(odds, key=odds.__getitem__, default=None)
+
+
+def _telling_words(sample: bytes) -> bytes:
+    """Those beyond ASCII and their neighbours, as much English would drown the language that they are in."""
+    words = sample.split()
+    near = {
+        at + step
+        for at, word in enumerate(words)
+        if not word.isascii()
+        for step in range(-_WORDS_AROUND, _WORDS_AROUND + 1)
+    }
+    return b" ".join(word for at, word in enumerate(words) if at in near) + b"\n"

@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+import subprocess
+import sys
 
 import anyio
 import pytest
@@ -56,3 +58,14 @@ def test_ctrl_c_ends_a_command_that_never_waits(cli, monkeypatch, command):
 
     assert (ran.code, ran.out) == (130, ""), ran.err
     assert len(begun) < 5
+
+
+def test_ctrl_c_among_the_first_imports_prints_no_traceback():
+    program = """
+import runpy, signal, sys
+sys.addaudithook(lambda event, named: (event, *named[:1]) == ("import", "typer") and signal.raise_signal(2))
+runpy.run_module("verifier", run_name="__main__")
+"""
+    ended = subprocess.run([sys.executable, "-c", program, "--help"], capture_output=True, text=True)
+
+    assert (ended.returncode, ended.stdout, ended.stderr) == (130, "", "")

@@ -88,6 +88,12 @@ def test_a_cell_that_could_be_misread_stays_text(cell):
         ("cp1252", "Sýnið að summa tveggja sléttra talna sé slétt"),
         ("cp1254", "\u0130ki çift say\u0131n\u0131n toplam\u0131n\u0131n çift olduğunu gösteriniz"),
         ("cp1250", "Wykaż, że suma dwóch liczb parzystych jest liczbą parzystą"),
+        ("cp1252", "By the theorem of Novotný the claim holds"),
+        ("cp1252", "Låt a och b vara udda tal. Då är påståendet sant för alla heltal"),
+        ("cp1252", "Väite pätee kaikille luvuille, sillä tämä on selvää"),
+        ("cp1252", "By Hölder\u2019s inequality, x² ± y < 1"),
+        ("cp1250", "Důkaz je správný pro všechna čísla"),
+        ("cp1250", "Az állítás minden egész számra teljesül, sőt erősebb"),
         ("cp1251", "Докажите, что сумма двух нечётных чисел чётна"),
         ("cp932", "二つの奇数の和は偶数であることを証明せよ。"),
         ("gbk", "证明两个奇数的和是偶数。我们可以这样做"),
@@ -115,6 +121,15 @@ def test_damaged_utf_8_is_not_taken_for_chinese_or_japanese(read, text):
 
     with pytest.raises(InputError, match="line 3: this is not valid UTF-8"):
         read("rows.csv", content)
+
+
+def test_a_chinese_word_that_is_utf_8_by_chance_is_no_damage_but_a_whole_sentence_is(read):
+    proofs = ["证明两个奇数的和是偶数。我们可以这样做"] * 30 + ["提交"]
+    content = "".join(f"P,{proof}\n" for proof in proofs).encode("gbk")
+
+    assert [row.fields["proof"] for row in read("rows.csv", b"problem,proof\n" + content)] == proofs
+    with pytest.raises(InputError, match="this is not valid UTF-8"):
+        read("rows.csv", b"problem,proof\n" + content + "P,两个奇数的和是偶数\n".encode())
 
 
 def test_damage_far_from_the_symbols_of_a_utf_8_file_is_refused(read):
@@ -146,6 +161,14 @@ def test_one_row_whose_fields_are_equal_lists_is_not_taken_for_a_table(read):
     (row,) = read("rows.json", json.dumps({"candidates": [run, run], "models": ["a", "b"]}), task="compare")
 
     assert row.extra == {"models": ["a", "b"]}
+
+
+def test_columns_as_lists_may_have_other_names(read):
+    columns = json.dumps({"question": ["P", "Q"], "proof": ["a", "b"]})
+
+    rows = read("rows.json", columns, fields={"problem": "question"})
+
+    assert [row.fields for row in rows] == [{"problem": "P", "proof": "a"}, {"problem": "Q", "proof": "b"}]
 
 
 def test_na_is_a_gap_among_numbers_and_labels_but_is_text_elsewhere(read):
