@@ -25,16 +25,17 @@ _DECODER = json.JSONDecoder(parse_float=Written, object_pairs_hook=unique_keys)
 
 
 def json_records(file: TextIO, path: Path, expected: Expected) -> Records:
-    entries = _entries(_Scanner(file, path))
+    scanner = _Scanner(file, path)
+    in_array = scanner.skip("[")
+    entries = _entries(scanner, in_array=in_array)
     head = list(itertools.islice(entries, 2))
-    if len(head) == 1 and (inside := _rows_inside(head[0][1], expected)):
+    if len(head) == 1 and (inside := _rows_inside(head[0][1], expected, in_array=in_array)):
         return Records(f"{path}, entry", enumerate(inside, start=1))
     return Records(f"{path}, line", itertools.chain(head, entries))
 
 
-def _entries(scanner: "_Scanner") -> Iterator[Entry]:
+def _entries(scanner: "_Scanner", *, in_array: bool) -> Iterator[Entry]:
     """Each object with the line that it starts on. The file's name does not decide its layout."""
-    in_array = scanner.skip("[")
     while scanner.peek() not in ("", "]"):
         yield scanner.line, scanner.record()
         scanner.skip(",")
@@ -42,7 +43,7 @@ def _entries(scanner: "_Scanner") -> Iterator[Entry]:
         raise scanner.error("the brackets around the rows do not match, so the file may be cut short")
 
 
-def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, Any]]:
+def _rows_inside(whole: dict[str, Any], expected: Expected, *, in_array: bool) -> list[dict[str, Any]]:
     """Of a file that is one object: `{"data": [row, ...]}`, rows by their ids, or a table."""
     with_ids = partial(_with_ids, are_wanted="id" in expected.known)
     names, data = whole.get("columns"), whole.get("data")
@@ -59,22 +60,21 @@ def _rows_inside(whole: dict[str, Any], expected: Expected) -> list[dict[str, An
         is_a_table = len(parts) > 1 or all(map(str.isdigit, keys))
         if is_a_table and all(part.keys() == parts[0].keys() for part in parts):
             return with_ids(keys, [{name: cells[key] for name, cells in whole.items()} for key in keys])
-    if _is_by_columns(whole):
+    if not in_array and _is_by_columns(whole, expected):
         return [dict(zip(whole, cells, strict=True)) for cells in zip(*parts, strict=True)]
     lists = [part for part in parts if isinstance(part, list) and all(isinstance(it, dict) for it in part)]
     fitting = [rows for rows in lists if rows and expected.merit(rows[0]) > expected.merit(whole)]
     return fitting[0] if len(fitting) == 1 and not expected.merit(whole)[0] else []
 
 
-def _is_by_columns(whole: dict[str, Any]) -> bool:
-    """Equal lists could also be one row's, but a row has only one problem."""
+def _is_by_columns(whole: dict[str, Any], expected: Expected) -> bool:
+    """Equal lists could also be one row's, but a row has only one problem, id and key."""
     if not all(isinstance(part, list) for part in whole.values()) or len({*map(len, whole.values())}) > 1:
         return False
-    problems = next((part for name, part in whole.items() if plain_name(name) == "problem"), ())
-    if problems:
-        return any(isinstance(problem, str) for problem in problems)
-    # It has another name, or is in another file, or is the first of some messages.
-    return len(whole) > 1 and all(part and not isinstance(part[0], dict | list) for part in whole.values())
+    plain = [
+        name for name, part in whole.items() if any(isinstance(cell, str | int | float) for cell in part)
+    ]
+    return len(plain) == len(whole) > 1 or not expected.single.isdisjoint(map(plain_name, plain))
 
 
 def _with_ids(keys: list[Any], rows: list[dict[str, Any]], *, are_wanted: bool) -> list[dict[str, Any]]:

@@ -90,7 +90,7 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
     known = [*maker.wanted.values(), *(RUN_COLUMNS if groups else ())]
     if options.join and options.on:
         brought = [name for name in known if name != "id"]  # that table's index does not name our rows
-        _stage_join(db, options.join, options.on, Expected.of([options.on], brought))
+        _stage_join(db, options.join, options.on, Expected.of([options.on], brought, [options.on]))
 
     def keep(record: dict[str, Any], source: str, line: int) -> None:
         row = maker.make(record, source, line)
@@ -114,7 +114,8 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
         keep(groups.merged(key, lines, f"{group} {last}"), group, last)
 
     own = options.records and nullcontext(Records(f"{path}, entry", enumerate(options.records(path), 1)))
-    with own or open_records(path, Expected.of(keys or maker.needed, known)) as (source, entries):
+    single = [maker.wanted.get("problem"), maker.wanted.get("id"), *keys]
+    with own or open_records(path, Expected.of(keys or maker.needed, known, single)) as (source, entries):
         if not _take_all(itertools.islice(entries, None if groups else options.limit), take):
             raise InputError("no_rows", f"{path} holds no rows. Check the file.")
     if groups:

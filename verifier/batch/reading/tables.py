@@ -19,16 +19,23 @@ class Records(NamedTuple):
     entries: Iterator[Entry]
 
 
+Names = Sequence[str | None]
+
+
+def _plain(names: Names) -> frozenset[str]:
+    return frozenset(map(plain_name, filter(None, names)))
+
+
 class Expected(NamedTuple):
     """The columns by which a header is told from a title, and the rows' sheet from the others."""
 
     needed: frozenset[str]
     known: frozenset[str]
+    single: frozenset[str]  # a row has just one value of each
 
     @classmethod
-    def of(cls, needed: Iterable[str | None], others: Iterable[str | None]) -> "Expected":
-        plain = frozenset(map(plain_name, filter(None, needed)))
-        return cls(plain, plain.union(map(plain_name, filter(None, others))))
+    def of(cls, needed: Names, others: Names, single: Names = ()) -> "Expected":
+        return cls(_plain(needed), _plain(needed) | _plain(others), _plain(single))
 
     def merit(self, names: Iterable[str]) -> tuple[bool, int]:
         """Whether all that are needed are there, and how many are known."""
