@@ -2,8 +2,11 @@
 
 import codecs
 import logging
+import re
+from collections.abc import Iterator
 from typing import IO
 
+from committee.calls.code_pages import ASIAN, code_page_of, letters_beyond_ascii
 from committee.calls.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -20,15 +23,9 @@ _NOT_TEXT = (
     *(b"PAR1\x15", b"ARROW1", b"SQLite format", b"\x89PNG", b"\xff\xd8\xff"),
 )
 _CHUNK = 2**18
-# What Windows, its console and older systems save. Each rarer one would be another way to guess wrong.
-_ASIAN = ("cp874", "cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs")
-_LEGACY = (
-    *(f"cp{number}" for number in (*range(1250, 1259), 850, 866)),
-    *("mac-roman", "iso8859-2", "koi8-r", *_ASIAN),
-)
-_WESTERN_LEAD = 1.5
-_WORDS_AROUND = 3
 _LETTERS_BY_CHANCE = 6
+_COMMON_IN_UTF8 = re.compile(r"[\xa0-\u017f\u0391-\u03c9\u0401-\u0457\u2000-\u2bff\u3000-\U0001ffff]")
+_UP_TO_A_GAP = re.compile(rb".*[\0-/]", re.DOTALL)  # no legacy letter has such a byte in it
 
 
 def encoding_of(file: IO[bytes], name: object) -> str:
@@ -60,21 +57,21 @@ def _utf8_or_legacy(file: IO[bytes], name: object) -> str:
     file.seek(0)
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     sample, sound, first_bad, line = b"", 0, 0, 1
-    while len(sample) < _CHUNK:
-        text = decoder.decode(chunk := file.read(_CHUNK), final=not chunk)
+    for chunk in _chunks(file):
+        text = decoder.decode(chunk, final=not chunk)
         try:
             sound += len(text.encode()) - len(text)
         except UnicodeEncodeError as bad:
             first_bad = first_bad or line + text.count("\n", 0, bad.start)
             lines = text.encode(errors="surrogateescape").splitlines(keepends=True)
             sample += b"".join(one for one in lines if not one.isascii())
-        if not chunk:
+        if len(sample) >= _CHUNK:
             break
         line += chunk.count(b"\n")
     if not first_bad:
         return "utf-8-sig"
     # Read as a legacy encoding, damaged UTF-8 would have every one of its symbols garbled.
-    if sound > 8 or not (guess := _guess(sample)) or _has_utf8_lines(sample, guess):
+    if sound > 8 or not (guess := code_page_of(sample)) or _has_utf8_lines(sample, guess):
         advice = "Mend the line, or save the file as UTF-8."
         raise InputError("file_unreadable", f"{name}, line {first_bad}: this is not valid UTF-8. {advice}")
     # Letters and not words, as the file may hold keys.
@@ -84,19 +81,34 @@ def _utf8_or_legacy(file: IO[bytes], name: object) -> str:
     return guess
 
 
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """The last is empty. None ends inside an Asian letter, as half of one would rule its encoding out."""
+    rest = b""
+    while data := rest + file.read(_CHUNK):
+        whole = _UP_TO_A_GAP.match(data)
+        end = whole.end() if whole else len(data)
+        yield data[:end]
+        rest = data[end:]
+    yield b""
+
+
 def _has_utf8_lines(sample: bytes, guess: str) -> bool:
+    """Short legacy words can be valid UTF-8 too, but they are few."""
     lines = [line for line in sample.splitlines() if _is_mostly_utf8(line)]
-    if not (lines and guess in _ASIAN):
-        return bool(lines)
-    # Many a short Asian word is also valid UTF-8, mostly with two bytes to a letter. Such words are few.
+    if not lines:
+        return False
     sound = b"".join(lines).decode(errors="ignore")
     share = _beyond_ascii(sound.encode()) / _beyond_ascii(sample)
-    return share > (0.1 if max(sound) >= "\u0800" else 0.5) or any(map(_is_utf8_past_chance, lines))
+    if guess in ASIAN:  # by chance, mostly with two bytes to a letter
+        is_real = share > (0.1 if max(sound) >= "\u0800" else 0.5)
+    else:  # by chance, mostly in a script that few write
+        is_real = bool(_COMMON_IN_UTF8.search(sound)) or (share > 0.5 and len(lines) > 1)
+    return is_real or any(map(_is_utf8_past_chance, lines))
 
 
 def _is_utf8_past_chance(line: bytes) -> bool:
     text = line.decode(errors="ignore")
-    return text.encode() == line and sum(letter > "~" for letter in text) > _LETTERS_BY_CHANCE
+    return text.encode() == line and letters_beyond_ascii(text) > _LETTERS_BY_CHANCE
 
 
 def _beyond_ascii(data: bytes) -> int:
@@ -108,34 +120,3 @@ def _is_mostly_utf8(line: bytes) -> bool:
     readable = line.decode(errors="ignore")
     kept = len(readable.encode())
     return kept - len(readable) > len(line) - kept
-
-
-def _guess(sample: bytes) -> str | None:
-    import chardet
-
-    found = chardet.detect_all(
-        _telling_words(sample),
-        ignore_threshold=True,
-        compat_names=False,
-        include_encodings=_LEGACY,
-        no_match_encoding=None,
-    )
-    # A few symbols or names in English text fit many code pages alike, so another must be well ahead.
-    odds = {
-        name: match["confidence"] * (_WESTERN_LEAD if name == "cp1252" else 1)
-        for match in found
-        if (name := match["encoding"]) in _LEGACY
-    }
-    return max(odds, key=odds.__getitem__, default=None)
-
-
-def _telling_words(sample: bytes) -> bytes:
-    """Those beyond ASCII and their neighbours, as much English would drown the language that they are in."""
-    words = sample.split()
-    near = {
-        at + step
-        for at, word in enumerate(words)
-        if not word.isascii()
-        for step in range(-_WORDS_AROUND, _WORDS_AROUND + 1)
-    }
-    return b" ".join(word for at, word in enumerate(words) if at in near) + b"\n"

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from committee.calls import encoding as detection
 from committee.calls.errors import InputError
 from committee.calls.shapes import Broken
 from committee.calls.typed_json import plain_json
@@ -98,6 +99,16 @@ def test_a_cell_that_could_be_misread_stays_text(cell):
         ("cp932", "二つの奇数の和は偶数であることを証明せよ。"),
         ("gbk", "证明两个奇数的和是偶数。我们可以这样做"),
         ("mac_roman", "Démontrer que la somme résulte de la définition, où n est égal à"),
+        ("mac_roman", "Die Lösung läßt sich für größere Zahlen überprüfen, wählen wir zunächst fünf"),
+        ("mac_roman", "La función es continua, así que la solución es única"),
+        ("cp1252", "Tile the 8 \xd7 8 board with 2 \xd7 1 dominoes"),
+        ("cp1252", "So 12 ÷ 4 = 3, and x = ± 1"),
+        ("cp1252", "Take 3 \xd7 4 \xd7 5 \xd7 6 cells, à la Ångström"),
+        ("cp1250", "2 \xd7 3 \xd7 4 \xd7 5 \xd7 6 \xd7 7 \xd7 8 jest liczbą parzystą, więc równanie"),
+        ("mac_roman", "For all x ≥ 0 we have f(x) ≤ √2, since a ≠ b"),
+        ("mac_roman", "Let\u2019s call n “good”, as Hölder did"),
+        ("cp932", "Let x ∈ A, so that AB ⊥ CD"),
+        ("gbk", "In △ABC, ∠A = 60° and θ + β = π"),
     ],
 )
 def test_a_legacy_encoding_is_read_among_much_english_with_a_warning(read, caplog, encoding, text):
@@ -130,6 +141,45 @@ def test_a_chinese_word_that_is_utf_8_by_chance_is_no_damage_but_a_whole_sentenc
     assert [row.fields["proof"] for row in read("rows.csv", b"problem,proof\n" + content)] == proofs
     with pytest.raises(InputError, match="this is not valid UTF-8"):
         read("rows.csv", b"problem,proof\n" + content + "P,两个奇数的和是偶数\n".encode())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "by_chance"),
+    [
+        ("mac_roman", "Démontrer que la somme résulte de la définition", "Donc l\u2019équation"),
+        ("cp1250", "Důkaz je správný pro všechna čísla", "Pro n = 1 to plyne zvlášť"),
+        ("cp1251", "Доведіть, що сума двох непарних чисел є парною", "\u041d\u0456"),
+        ("cp1252", "Then x² is even", "So 2\xd7½ = 1"),
+    ],
+)
+def test_a_line_that_is_utf_8_by_chance_is_no_damage(read, encoding, text, by_chance):
+    by_chance.encode(encoding).decode("utf-8")
+
+    rows = read("rows.csv", f'problem,proof\nP,"{text}"\nQ,{by_chance}\n'.encode(encoding))
+
+    assert [row.fields["proof"] for row in rows] == [text, by_chance]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("cp932", "二つの奇数の和は偶数であることを証明せよ。"),
+        ("gbk", "证明两个奇数的和是偶数。我们可以这样做"),
+    ],
+)
+def test_an_asian_file_reads_the_same_wherever_a_chunk_ends(read, monkeypatch, name, text):
+    content = ("problem,proof\n" + f"{text},Let n be odd\n" * 20).encode(name)
+
+    for chunk in range(300, 310):
+        monkeypatch.setattr(detection, "_CHUNK", chunk)
+        assert {row.fields["problem"] for row in read("rows.csv", content)} == {text}
+
+
+def test_damage_among_short_words_of_a_rarer_script_is_refused(read):
+    content = "problem,proof\nP,\u05db\u05df\nQ,\u05dc\u05d0\n".encode() + b"R,It\x92s even\n"
+
+    with pytest.raises(InputError, match="line 4: this is not valid UTF-8"):
+        read("rows.csv", content)
 
 
 def test_damage_far_from_the_symbols_of_a_utf_8_file_is_refused(read):
@@ -169,6 +219,26 @@ def test_columns_as_lists_may_have_other_names(read):
     rows = read("rows.json", columns, fields={"problem": "question"})
 
     assert [row.fields for row in rows] == [{"problem": "P", "proof": "a"}, {"problem": "Q", "proof": "b"}]
+
+
+def test_a_column_may_hold_lists_or_objects(read):
+    Path("more.json").write_text(json.dumps({"key": [1, 2], "problem": ["P", "Q"], "tags": [["a"], []]}))
+    by_key = json.dumps({"key": [2, 1], "proof": ["a", "b"], "meta": [{"m": 1}, {"m": 2}]})
+    renamed = json.dumps({"question": ["P", "Q"], "candidates": [["a", "b"], ["c", "d"]]})
+
+    joined = read("rows.json", by_key, join=Path("more.json"), on="key")
+    pairs = read("rows.json", renamed, task="compare", fields={"problem": "question"})
+
+    assert [(row.fields["problem"], row.extra["meta"]) for row in joined] == [
+        ("Q", {"m": 1}),
+        ("P", {"m": 2}),
+    ]
+    assert [row.fields["problem"] for row in pairs] == ["P", "Q"]
+
+
+def test_the_one_row_of_an_array_is_never_split_by_its_lists(read):
+    with pytest.raises(InputError, match="this is a list"):
+        read("rows.json", json.dumps([{"problem": ["one", "two"], "proof": ["first", "second"]}]))
 
 
 def test_na_is_a_gap_among_numbers_and_labels_but_is_text_elsewhere(read):

@@ -1,0 +1,80 @@
+"""A guess at the encoding of text that is not UTF-8: by its symbols, or else by its language."""
+
+import re
+from collections.abc import Sequence
+
+# What Windows, its console and older systems save. Each rarer one would be another way to guess wrong.
+ASIAN = ("cp874", "cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs")
+_WINDOWS = tuple(f"cp{number}" for number in range(1250, 1259))
+_LEGACY = (*_WINDOWS, "cp850", "cp866", "mac-roman", "iso8859-2", "koi8-r", *ASIAN)
+_WITH_MATHEMATICS = ("mac-roman", "gb18030", "cp932", "cp949", "big5hkscs")
+
+# Punctuation and signs, each in a place where it would be typed.
+_SYMBOL = re.compile(
+    r"""  [\xa0\u2010-\u2015\u2019…°] | (?<![a-z]) [“\u2018•«§©¬¼½¾£€] | (?: (?<!\s) ” | » ) (?![a-z])
+        | (?<=[\w)\]}|]) (?<![a-z]{3}) [²³®™] (?!\d)
+        | (?: (?<![a-z]{2}) | (?!.[a-z]) ) [\xd7÷±·µ\u0391-\u03c9\u2032\u2190-\u2606]
+    """,
+    re.VERBOSE,
+)
+_ACCENT_IN_A_NAME = re.compile("(?<=[A-Za-z])[áäçéèíïñóôöü]")
+# The commonest accents of a Mac or a console, which Windows reads as capitals and marks inside a word.
+_NOT_WINDOWS = re.compile(rb"[A-Za-z][\x82-\x84\x86-\x8b\x8e\x9f][a-z]|i\x97n\b")
+_WESTERN_LEAD = 1.5
+_WORDS_AROUND = 3
+
+
+def code_page_of(sample: bytes) -> str | None:
+    """Symbols go first, as the models of languages know none, and take a lone sign for a Russian word."""
+    is_windows = not _NOT_WINDOWS.search(sample)
+    if is_windows and _is_english(sample, "cp1252"):
+        return "cp1252"
+    words, symbols = _SYMBOL.subn(" ", sample.decode("cp1252", "surrogateescape"))
+    if is_windows and symbols >= letters_beyond_ascii(words):
+        # Its code pages share most symbols, so the letters choose among them.
+        found = _by_language(words.encode("cp1252", "surrogateescape"), _WINDOWS, _WESTERN_LEAD)
+        if found:
+            return found
+    by_symbols = next((name for name in _WITH_MATHEMATICS if _is_english(sample, name)), None)
+    return by_symbols or _by_language(sample, _LEGACY, _WESTERN_LEAD if is_windows else 1 / _WESTERN_LEAD)
+
+
+def letters_beyond_ascii(text: str) -> int:
+    return sum(letter > "\x7f" for letter in text)
+
+
+def _is_english(sample: bytes, encoding: str) -> bool:
+    """Whether it then reads as ASCII with some symbols, and perhaps names."""
+    words, symbols = _SYMBOL.subn(" ", sample.decode(encoding, "replace"))
+    return symbols > 0 and _ACCENT_IN_A_NAME.sub("", words).isascii()
+
+
+def _by_language(sample: bytes, among: Sequence[str], western_lead: float) -> str | None:
+    import chardet
+
+    found = chardet.detect_all(
+        _telling_words(sample),
+        ignore_threshold=True,
+        compat_names=False,
+        include_encodings=among,
+        no_match_encoding=None,
+    )
+    # A few names in English text fit many code pages alike, so another must be well ahead.
+    odds = {
+        name: match["confidence"] * (western_lead if name == "cp1252" else 1)
+        for match in found
+        if (name := match["encoding"]) in among
+    }
+    return max(odds, key=odds.__getitem__, default=None)
+
+
+def _telling_words(sample: bytes) -> bytes:
+    """Those beyond ASCII and their neighbours, as much English would drown the language that they are in."""
+    words = sample.split()
+    near = {
+        at + step
+        for at, word in enumerate(words)
+        if not word.isascii()
+        for step in range(-_WORDS_AROUND, _WORDS_AROUND + 1)
+    }
+    return b" ".join(word for at, word in enumerate(words) if at in near) + b"\n"
