@@ -11,42 +11,47 @@ _WITH_MATHEMATICS = ("mac-roman", "gb18030", "cp932", "cp949", "big5hkscs")
 
 # Punctuation and signs, each in a place where it would be typed.
 _SYMBOL = re.compile(
-    r"""  [\xa0\u2010-\u2015\u2019…°] | (?<![a-z]) [“\u2018•«§©¬¼½¾£€] | (?: (?<!\s) ” | » ) (?![a-z])
-        | (?<=[\w)\]}|]) (?<![a-z]{3}) [²³®™] (?!\d)
-        | (?: (?<![a-z]{2}) | (?!.[a-z]) ) [\xd7÷±·µ\u0391-\u03c9\u2032\u2190-\u2606]
+    r"""  [\xa0\u2010-\u2015\u2019…°\xd7÷] | (?<![a-z]) [“\u2018•«§©¬¼½¾£€] | (?: (?<!\s) ” | » ) (?![a-z])
+        | (?<=[\w)\]}|]) (?<![a-z]{3}) [²³®™] (?!\d) | (?<=\d) [ºª] | (?<=\b\w) ¹ (?![a-z])
+        | (?: (?<![a-z]{2}) | (?!.[a-z]) ) [±·µ\u0391-\u03c9\u2032\u2190-\u2606]
     """,
     re.VERBOSE,
 )
-_ACCENT_IN_A_NAME = re.compile("(?<=[A-Za-z])[áäçéèíïñóôöü]")
+_ACCENT_IN_A_NAME = re.compile(r"(?<=[A-Za-z])[áäçéèíïñóôöüß]|\b[ÅÇÉØ](?=[a-z.])")
 # The commonest accents of a Mac or a console, which Windows reads as capitals and marks inside a word.
 _NOT_WINDOWS = re.compile(rb"[A-Za-z][\x82-\x84\x86-\x8b\x8e\x9f][a-z]|i\x97n\b")
+_TIMES_AND_DIVIDE = b"\xd7\xf7"  # letters in the Cyrillic, Greek and Hebrew pages
 _WESTERN_LEAD = 1.5
 _WORDS_AROUND = 3
 
 
 def code_page_of(sample: bytes) -> str | None:
     """Symbols go first, as the models of languages know none, and take a lone sign for a Russian word."""
-    is_windows = not _NOT_WINDOWS.search(sample)
-    if is_windows and _is_english(sample, "cp1252"):
+    total = bytes_beyond_ascii(sample)
+    is_windows = len(_NOT_WINDOWS.findall(sample)) < total / 10  # a stray one decides nothing
+    symbols, others = _symbols_and_others(sample, "cp1252")
+    if is_windows and symbols and not others:
         return "cp1252"
-    words, symbols = _SYMBOL.subn(" ", sample.decode("cp1252", "surrogateescape"))
-    if is_windows and symbols >= letters_beyond_ascii(words):
-        # Its code pages share most symbols, so the letters choose among them.
-        found = _by_language(words.encode("cp1252", "surrogateescape"), _WINDOWS, _WESTERN_LEAD)
+    # Windows' code pages share most symbols, so the letters choose among them.
+    if is_windows and symbols >= total / 2:
+        found = _by_language(sample.translate(None, _TIMES_AND_DIVIDE), _WINDOWS, _WESTERN_LEAD)
         if found:
             return found
-    by_symbols = next((name for name in _WITH_MATHEMATICS if _is_english(sample, name)), None)
-    return by_symbols or _by_language(sample, _LEGACY, _WESTERN_LEAD if is_windows else 1 / _WESTERN_LEAD)
+    for name in _WITH_MATHEMATICS if others or not is_windows else ():
+        symbols, others = _symbols_and_others(sample, name)
+        if symbols and not others:
+            return name
+    return _by_language(sample, _LEGACY, _WESTERN_LEAD if is_windows else 1 / _WESTERN_LEAD)
 
 
-def letters_beyond_ascii(text: str) -> int:
-    return sum(letter > "\x7f" for letter in text)
+def bytes_beyond_ascii(data: bytes) -> int:
+    return sum(byte > 127 for byte in data)
 
 
-def _is_english(sample: bytes, encoding: str) -> bool:
-    """Whether it then reads as ASCII with some symbols, and perhaps names."""
+def _symbols_and_others(sample: bytes, encoding: str) -> tuple[int, bool]:
+    """How many symbols it reads as, and whether it holds anything else that English would not."""
     words, symbols = _SYMBOL.subn(" ", sample.decode(encoding, "replace"))
-    return symbols > 0 and _ACCENT_IN_A_NAME.sub("", words).isascii()
+    return symbols, not _ACCENT_IN_A_NAME.sub("", words).isascii()
 
 
 def _by_language(sample: bytes, among: Sequence[str], western_lead: float) -> str | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from committee.calls.code_pages import ASIAN, code_page_of, letters_beyond_ascii
+from committee.calls.code_pages import ASIAN, bytes_beyond_ascii, code_page_of
 from committee.calls.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _NOT_TEXT = (
 )
 _CHUNK = 2**18
 _LETTERS_BY_CHANCE = 6
-_COMMON_IN_UTF8 = re.compile(r"[\xa0-\u017f\u0391-\u03c9\u0401-\u0457\u2000-\u2bff\u3000-\U0001ffff]")
+_NOT_BY_CHANCE = re.compile(r"[^\0-\x7f\u0370-\u0377\u0458-\u1cff]")
 _UP_TO_A_GAP = re.compile(rb".*[\0-/]", re.DOTALL)  # no legacy letter has such a byte in it
 
 
@@ -98,21 +98,17 @@ def _has_utf8_lines(sample: bytes, guess: str) -> bool:
     if not lines:
         return False
     sound = b"".join(lines).decode(errors="ignore")
-    share = _beyond_ascii(sound.encode()) / _beyond_ascii(sample)
+    share = bytes_beyond_ascii(sound.encode()) / bytes_beyond_ascii(sample)
     if guess in ASIAN:  # by chance, mostly with two bytes to a letter
         is_real = share > (0.1 if max(sound) >= "\u0800" else 0.5)
-    else:  # by chance, mostly in a script that few write
-        is_real = bool(_COMMON_IN_UTF8.search(sound)) or (share > 0.5 and len(lines) > 1)
+    else:  # by chance, mostly as one letter of an unrelated script
+        is_real = bool(_NOT_BY_CHANCE.search(sound)) or (share > 0.5 and len(lines) > 1)
     return is_real or any(map(_is_utf8_past_chance, lines))
 
 
 def _is_utf8_past_chance(line: bytes) -> bool:
     text = line.decode(errors="ignore")
-    return text.encode() == line and letters_beyond_ascii(text) > _LETTERS_BY_CHANCE
-
-
-def _beyond_ascii(data: bytes) -> int:
-    return sum(byte > 127 for byte in data)
+    return text.encode() == line and sum(letter > "~" for letter in text) > _LETTERS_BY_CHANCE
 
 
 def _is_mostly_utf8(line: bytes) -> bool:

@@ -101,8 +101,13 @@ def test_a_cell_that_could_be_misread_stays_text(cell):
         ("mac_roman", "Démontrer que la somme résulte de la définition, où n est égal à"),
         ("mac_roman", "Die Lösung läßt sich für größere Zahlen überprüfen, wählen wir zunächst fünf"),
         ("mac_roman", "La función es continua, así que la solución es única"),
+        ("cp1252", "The angles are 60º, 30º and 90º"),
+        ("cp1252", "By É. Cartan and Évariste Galois"),
+        ("cp1252", "By Gauß, take ¼ and ¾, so x² > 0 and abc³ = 1"),
+        ("cp1252", "Quindi x² è positivo. L\u2019angolo è di 90°. Può essere y³. L\u2019unità è ½"),
         ("cp1252", "Tile the 8 \xd7 8 board with 2 \xd7 1 dominoes"),
         ("cp1252", "So 12 ÷ 4 = 3, and x = ± 1"),
+        ("cp1252", "Then width\xd7height is x³ + y³"),
         ("cp1252", "Take 3 \xd7 4 \xd7 5 \xd7 6 cells, à la Ångström"),
         ("cp1250", "2 \xd7 3 \xd7 4 \xd7 5 \xd7 6 \xd7 7 \xd7 8 jest liczbą parzystą, więc równanie"),
         ("mac_roman", "For all x ≥ 0 we have f(x) ≤ √2, since a ≠ b"),
@@ -175,8 +180,11 @@ def test_an_asian_file_reads_the_same_wherever_a_chunk_ends(read, monkeypatch, n
         assert {row.fields["problem"] for row in read("rows.csv", content)} == {text}
 
 
-def test_damage_among_short_words_of_a_rarer_script_is_refused(read):
-    content = "problem,proof\nP,\u05db\u05df\nQ,\u05dc\u05d0\n".encode() + b"R,It\x92s even\n"
+@pytest.mark.parametrize(
+    "rows", ["P,\u05db\u05df\nQ,\u05dc\u05d0", "P,Let \u03f5 > 0\nQ,R", "P,x\u0304\nQ,R", "P,a\u1d62\nQ,R"]
+)
+def test_damage_among_a_few_rarer_letters_is_refused(read, rows):
+    content = f"problem,proof\n{rows}\n".encode() + b"R,It\x92s even\n"
 
     with pytest.raises(InputError, match="line 4: this is not valid UTF-8"):
         read("rows.csv", content)
@@ -234,6 +242,15 @@ def test_a_column_may_hold_lists_or_objects(read):
         ("P", {"m": 2}),
     ]
     assert [row.fields["problem"] for row in pairs] == ["P", "Q"]
+
+
+def test_a_withheld_problem_still_shows_a_table_but_a_list_of_ids_does_not(read):
+    run = [{"role": "user", "content": "P"}, {"role": "assistant", "content": "A"}]
+    table = json.dumps({"problem": ["P", "Q"], "answer": [run, run]})
+
+    assert len(read("rows.json", table, task="grade", fields={"problem": ""})) == 2
+    with pytest.raises(InputError, match="'id': this is a list"):
+        read("rows.json", json.dumps({"candidates": [run, run], "id": ["a", "b"]}), task="compare")
 
 
 def test_the_one_row_of_an_array_is_never_split_by_its_lists(read):

@@ -68,7 +68,7 @@ def _rows_inside(whole: dict[str, Any], expected: Expected, *, in_array: bool) -
 
 
 def _is_by_columns(whole: dict[str, Any], expected: Expected) -> bool:
-    """Equal lists could also be one row's, but a row has only one problem, id and key."""
+    """Equal lists could also be one row's, but a row has only one problem and one key."""
     if not all(isinstance(part, list) for part in whole.values()) or len({*map(len, whole.values())}) > 1:
         return False
     plain = [
