@@ -1,6 +1,7 @@
 """Docker for the tests: the real engine, and a fake one for faults."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 from pathlib import Path
@@ -24,8 +25,11 @@ def containers(*filters):
 
 
 def children_of(pid):
-    listed = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [int(child) for text in listed for child in text.split()]
+    children = []
+    for thread in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            children += map(int, (thread / "children").read_text().split())
+    return children
 
 
 class FakeEngine(ThreadedServer):

@@ -209,7 +209,10 @@ async def test_a_program_that_hangs_is_killed_with_its_children(tmp_path):
 
     def is_gone():
         status = Path(f"/proc/{note.read_text().strip()}/stat")
-        return not status.exists() or status.read_text().split()[2] == "Z"
+        try:
+            return status.read_text().split()[2] == "Z"
+        except (FileNotFoundError, ProcessLookupError):
+            return True
 
     await anyio.to_thread.run_sync(wait_until, is_gone)
 

@@ -180,8 +180,8 @@ def test_a_small_budget_buys_whole_rows(cli):
 
 
 def open_sockets():
-    links = (entry.resolve().name for entry in Path("/proc/self/fd").iterdir())
-    return sum(link.startswith("socket:") for link in links)
+    """One may be closed between the listing and the look, and then does not count."""
+    return sum(entry.is_socket() for entry in Path("/proc/self/fd").iterdir())
 
 
 async def test_200_selects_with_half_cancelled_keep_to_the_cap_and_leak_nothing(
