@@ -29,18 +29,18 @@ def code_page_of(sample: bytes) -> str | None:
     """Symbols go first, as the models of languages know none, and take a lone sign for a Russian word."""
     total = bytes_beyond_ascii(sample)
     is_windows = len(_NOT_WINDOWS.findall(sample)) < total / 10  # a stray one decides nothing
-    symbols, others = _symbols_and_others(sample, "cp1252")
-    if is_windows and symbols and not others:
+    symbols, is_english = _read_as(sample, "cp1252")
+    is_western = is_windows and is_english
+    if is_western and symbols:
         return "cp1252"
     # Windows' code pages share most symbols, so the letters choose among them.
     if is_windows and symbols >= total / 2:
         found = _by_language(sample.translate(None, _TIMES_AND_DIVIDE), _WINDOWS, _WESTERN_LEAD)
         if found:
             return found
-    for name in _WITH_MATHEMATICS if others or not is_windows else ():
-        symbols, others = _symbols_and_others(sample, name)
-        if symbols and not others:
-            return name
+    # A capital that begins a Western name is a sign on a Mac.
+    if not is_western and (found := _by_symbols(sample)):
+        return found
     return _by_language(sample, _LEGACY, _WESTERN_LEAD if is_windows else 1 / _WESTERN_LEAD)
 
 
@@ -48,10 +48,18 @@ def bytes_beyond_ascii(data: bytes) -> int:
     return sum(byte > 127 for byte in data)
 
 
-def _symbols_and_others(sample: bytes, encoding: str) -> tuple[int, bool]:
-    """How many symbols it reads as, and whether it holds anything else that English would not."""
+def _read_as(sample: bytes, encoding: str) -> tuple[int, bool]:
+    """How many symbols it then has, and whether the rest is what English holds."""
     words, symbols = _SYMBOL.subn(" ", sample.decode(encoding, "replace"))
-    return symbols, not _ACCENT_IN_A_NAME.sub("", words).isascii()
+    return symbols, _ACCENT_IN_A_NAME.sub("", words).isascii()
+
+
+def _by_symbols(sample: bytes) -> str | None:
+    for name in _WITH_MATHEMATICS:
+        symbols, is_english = _read_as(sample, name)
+        if symbols and is_english:
+            return name
+    return None
 
 
 def _by_language(sample: bytes, among: Sequence[str], western_lead: float) -> str | None:

@@ -114,7 +114,7 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
         keep(groups.merged(key, lines, f"{group} {last}"), group, last)
 
     own = options.records and nullcontext(Records(f"{path}, entry", enumerate(options.records(path), 1)))
-    single = ["problem", maker.wanted.get("problem"), *keys]
+    single = ["problem", maker.wanted.get("problem"), *keys]  # a withheld problem is still one to a row
     with own or open_records(path, Expected.of(keys or maker.needed, known, single)) as (source, entries):
         if not _take_all(itertools.islice(entries, None if groups else options.limit), take):
             raise InputError("no_rows", f"{path} holds no rows. Check the file.")
