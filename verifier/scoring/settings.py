@@ -1,6 +1,7 @@
 """What holds for every row of a scoring task, unless the row says otherwise."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from committee.calls.call import Judge, Record
 from committee.calls.text import one_word
@@ -30,6 +31,12 @@ class Settings(Record):
     top_logprobs: int = 20
     overflow: Overflow = "error"
     context_tokens: int | None = None
+    version: int = 2  # of the protocols: an audit derives a stored result by the rules that it was made under
+
+    @classmethod
+    def stored(cls, fields: Mapping[str, Any]) -> Self:
+        """Read the settings of a stored setup. Those that name no version are of version 1."""
+        return cls.model_validate({"version": 1, **fields})
 
     @property
     def alternatives(self) -> int:
