@@ -22,6 +22,7 @@ class StepSettings(Record):
     judge: Judge
     rules: str | None = None
     sandbox: Sandbox | None = None
+    version: int = 2  # of the rules, so that an audit applies those under which a review was made
 
 
 class Exchange(Record):

@@ -34,7 +34,8 @@ class SteppingTask(Task[ResultT]):
 
     @classmethod
     def from_setup(cls, setup: Block, execute: Execute) -> Self:
-        return cls(StepSettings.model_validate(json.loads(setup.text)["settings"]), execute)
+        stored = {"version": 1} | json.loads(setup.text)["settings"]
+        return cls(StepSettings.model_validate(stored), execute)
 
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
         steps = fields.get("steps", [""])
