@@ -34,6 +34,8 @@ _PATTERNS = tuple(
         ("a password in an address", r"://[\w.%-]{1,64}:(?P<secret>[^\s/@:$<>{}*\[\]\\\"']{6,128})@"),
     )
 )
+# In megabytes of base64, something looks like a key by chance.
+_IMAGE = re.compile(r"data:[\w/.+-]{1,40};base64,[A-Za-z0-9+/]++=*")
 MASK = "[REDACTED]"
 
 
@@ -86,7 +88,7 @@ class Screen:
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        return change(value)
+        return value if _IMAGE.fullmatch(value) else change(value)
     if isinstance(value, dict):
         return {_each_text(key, change): _each_text(item, change) for key, item in value.items()}
     return [_each_text(item, change) for item in value] if isinstance(value, list | tuple) else value

@@ -128,23 +128,33 @@ class Tasks:
                 programs = list(self.models.commands)
                 judges = programs or self._models if options.mode == "discrete" else self._models or programs
             if self._is_vote:
-                self._made[key] = self._panel_task(name, options)
+                task = self._panel_task(name, options)
             elif name in STEPPING:
-                self._made[key] = STEPPING[name](self._step_settings(name), self._execute)
+                task = STEPPING[name](self._step_settings(name, options), self._execute)
             elif name == "review":
-                self._made[key] = self._review(
-                    ReviewTask, self._models, self._judges.profile or DEFAULT_PROFILE
+                task = self._review(
+                    ReviewTask, self._models, self._judges.profile or DEFAULT_PROFILE, options
                 )
             else:
-                self._made[key] = self._scores(SCORING[name], judges, options)
+                task = self._scores(SCORING[name], judges, options)
+            task.screen, self._made[key] = self._screen(options), task
         return self._made[key]
 
     def solving(self, reasoner: Reasoner, supervisor: Supervisor | None) -> SolveTask:
         if self._is_vote:
             raise InputError("invalid_option", "solve takes no panel and holds no vote. Give it one model.")
-        return SolveTask(self._step_settings("solve"), self._execute).around(reasoner, supervisor)
+        task = SolveTask(self._step_settings("solve", self._scoring), self._execute)
+        task.screen = self._screen(self._scoring)
+        return task.around(reasoner, supervisor)
 
-    def _step_settings(self, task: str) -> StepSettings:
+    def _screen(self, options: ScoringOptions) -> Screen:
+        return Screen(configured_secrets(self._environ), redacts=options.secrets == "redact")
+
+    def _screened_rules(self, options: ScoringOptions) -> str | None:
+        with located("the options"), within("rules"):
+            return self._rules and self._screen(options).passed(self._rules)
+
+    def _step_settings(self, task: str, options: ScoringOptions) -> StepSettings:
         if not (judges := self._called(self._named)):
             raise _model_missing(task)
         judge, code = (
@@ -152,7 +162,7 @@ class Tasks:
             self._code,
         )
         sandbox = Sandbox(image=code.runtime_image, seconds=code.code_seconds) if code.run_code else None
-        return StepSettings(judge=judge, rules=self._rules, sandbox=sandbox)
+        return StepSettings(judge=judge, rules=self._screened_rules(options), sandbox=sandbox)
 
     def _name(self, model: str | JudgeFunction) -> str:
         """Closures of one function share a name, and are told apart by their order."""
@@ -166,9 +176,11 @@ class Tasks:
     def _called(self, models: Sequence[str]) -> list[Judge]:
         return [Judge(model=name, **self._call_settings) for name in models]
 
-    def _review(self, kind: type[ReviewTask], models: Sequence[str], profile: str | Path) -> ReviewTask:
+    def _review(
+        self, kind: type[ReviewTask], models: Sequence[str], profile: str | Path, options: ScoringOptions
+    ) -> ReviewTask:
         defaults = self._call_settings | ({"model": models[0]} if models else {})
-        return kind(load_profile(profile, defaults), self._rules, salt_in(self._environ))
+        return kind(load_profile(profile, defaults), self._screened_rules(options), salt_in(self._environ))
 
     def _scores(
         self, kind: type[ScoringTask[Any]], models: Sequence[str], options: ScoringOptions, **usual: Any
@@ -180,16 +192,14 @@ class Tasks:
         if kind in SCORING.values() and kind is not GradeTask and options.mode == "logprobs":
             judge, prefill = for_logprobs(judges, self.models, options.prefill)
             judges = [judge]
-        screen = Screen(configured_secrets(self._environ), redacts=options.secrets == "redact")
-        intake, rubric = Intake(screen, self.may_fetch, self._folder), self._rubric or usual.get("rubric")
+        intake = Intake(self._screen(options), self.may_fetch, self._folder)
+        rubric = self._rubric or usual.get("rubric")
         given = options.model_dump(include=set(Settings.model_fields) - {"scale", "prefill"})
         given |= {"scale": self._scale, "prefill": prefill, "context_tokens": self._calls.context_tokens}
         given |= {name: value for name, value in usual.items() if given.get(name) is None}
-        with located("the options"):
-            with within("criteria"):
-                given["rubric"] = rubric and screened(rubric, intake)
-            with within("rules"):
-                given["rules"] = self._rules and screen.passed(self._rules)
+        with located("the options"), within("criteria"):
+            given["rubric"] = rubric and screened(rubric, intake)
+        given["rules"] = self._screened_rules(options)
         return kind(Settings(judges=tuple(judges), **given), intake)
 
     def _panel_task(self, name: str, options: ScoringOptions) -> Task[Any]:
@@ -206,14 +216,18 @@ class Tasks:
         voters: dict[str, Any]
         if name == "review":
             panel = with_seats(panel, [self._with_profile(seat) for seat in panel.judges])
-            voters = {seat.id: self._review(kind, [seat.model], seat.prompt) for seat in panel.judges}
+            voters = {
+                seat.id: self._review(kind, [seat.model], seat.prompt, options) for seat in panel.judges
+            }
             for seat in panel.judges:
                 if all(judge.model != seat.model for judge in voters[seat.id].judges):
                     message = f"{seat.prompt} names each member's model, so {seat.model} would never vote."
                     raise InputError("invalid_option", f"{message} Take the models out of the profile.")
             if stronger or judges.escalate_profile:
                 models = stronger or [panel.judges[0].model]
-                further = self._review(ReviewTask, models, judges.escalate_profile or DEFAULT_PROFILE)
+                further = self._review(
+                    ReviewTask, models, judges.escalate_profile or DEFAULT_PROFILE, options
+                )
         else:
             usual = {
                 seat.id: {"rubric": self._own_rubric(seat), "scale": panel.scale, "pass_at": panel.pass_at}

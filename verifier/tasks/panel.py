@@ -76,6 +76,7 @@ class PanelTask(Task[R]):
         self.polling, self.voters, self._stronger = polling, voters, stronger
         self.first = voters[polling.panel.judges[0].id]
         self.name, self.row_model = self.first.name, self.first.row_model
+        self.answer_fields = self.first.answer_fields
         self.judges = [judge for task in (*voters.values(), stronger) if task for judge in task.judges]
         setups = {name: json.loads(task.setup.text) for name, task in voters.items()}
         stored = {"task": self.name, "polling": polling.model_dump(mode="json"), "voters": setups}
@@ -100,9 +101,6 @@ class PanelTask(Task[R]):
 
     def read_label(self, value: object, fields: Fields) -> Any:
         return self.first.read_label(value, fields)
-
-    def storable(self, withheld: Any) -> Any:
-        return self.first.storable(withheld)
 
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
         panel, planned = self.polling.panel, {}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from committee.calls.call import Block, Judge, Record, Run
 from committee.calls.model import Model
+from committee.calls.secrets import Screen
 
 ResultT = TypeVar("ResultT", bound=Record, covariant=True)
 Fields = Mapping[str, Any]  # JSON values
@@ -35,17 +36,21 @@ class RowReader(Protocol):
     name: str
     row_model: type[Record]  # its fields are all that a judge may see of a row
     null_label: Any = None  # what an empty cell in the column of labels means
+    # The fields that a model under test wrote. An empty one is no mistake in the input: `read_fields`
+    # gets "" for a blank or a null, or else the empty list, and the task fails it with no call.
+    answer_fields: Collection[str] = ()
+    screen: Screen = Screen()  # follows `secrets=`. What `read_fields` returns goes through it
+    has_screened_fields: bool = True  # false where rows are files that are judged byte for byte
 
     def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
-        """Check a row's values, and make them JSON. Paths start at `folder`. Raises `Broken`."""
+        """Check a row's values, and make them JSON. Paths start at `folder`.
+
+        Raises `BadContent` for what fails this row alone, and `Broken` for a mistake in the input.
+        """
         return given
 
     def read_label(self, value: object, fields: Fields) -> Any:
         """Raises `ValueError`, which says what a label may be."""
-
-    def storable(self, withheld: Any) -> Any:
-        """What is kept of a value that judges do not see."""
-        return withheld
 
 
 class Task(RowReader, Protocol[ResultT]):

@@ -27,6 +27,10 @@ _PRINTED = re.compile(
 )
 
 
+class BadContent(Broken):
+    """A fault in what a model under test wrote. It fails that row, and the others are judged."""
+
+
 class Cell(str):
     """The text of a table's cell that may hold a list, as JSON or as Python prints it."""
 

@@ -83,6 +83,7 @@ class Remote:
     async def solved(self, reasoner: Reasoner, supervisor: Supervisor | None, record: Json) -> Solution:
         """The reviews are in the service's journal. What the reasoner said is in none."""
         loop, step = SolveTask(UNKNOWN_JUDGE).around(reasoner, supervisor), self.task("step")
+        loop.screen = step.screen
         row = single_row(loop, record)
 
         async def ask(name: str, case: Json) -> StepReview:

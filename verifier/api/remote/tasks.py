@@ -15,7 +15,7 @@ from committee.review.verdict import Verdict
 from verifier.api.options import OF_THE_TASK
 from verifier.api.tasks import SCORING, STEPPING, check_task_name
 from verifier.batch.rows import Row
-from verifier.review.task import ReviewRow
+from verifier.review.task import ReviewRow, ReviewTask
 from verifier.scoring.evidence.intake import Intake, Work
 from verifier.scoring.results import Comparison, Mark, Progress, Selection
 from verifier.scoring.rubric import Rubric
@@ -45,16 +45,17 @@ class RemoteTask(RowReader):
 
     def __init__(self, name: str, options: Json, screen: Screen) -> None:
         check_task_name(name)
-        self.name = name
+        self.name, self.screen, self.answer_fields = name, screen, ReviewTask.answer_fields
         self.row_model: type[Record] = ReviewRow
         self._read: Callable[[dict[str, Any], Path], dict[str, Any]] = lambda given, _: given
         if name in SCORING:
             scoring = SCORING[name](Settings(judges=()), Intake(screen))
             self.row_model, self._read = scoring.row_model, scoring.read_values
+            self.answer_fields = scoring.answer_fields
         elif name in STEPPING:
             stepping = STEPPING[name](UNKNOWN_JUDGE)
             self.row_model, self._read = stepping.row_model, stepping.read_fields
-            self.null_label = stepping.null_label
+            self.null_label, self.answer_fields = stepping.null_label, stepping.answer_fields
         taken = {*self.row_model.model_fields, *OF_THE_TASK} if name in SCORING else set()
         self.options = {key: value for key, value in options.items() if key in taken}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from committee.calls.errors import InputError
-from committee.calls.shapes import Broken
+from committee.calls.shapes import Broken, within
 from committee.calls.text import digest, encodable, plain_name, shortened
 from committee.calls.typed_json import DEEPEST
 from verifier.batch.reading.limits import MOST_COLUMNS, too_many_columns
@@ -50,6 +50,10 @@ def is_missing(value: object) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()
     return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _is_empty(value: object) -> bool:
+    return is_missing(value) or (isinstance(value, list | tuple) and not value)
 
 
 def is_gap(value: object) -> bool:
@@ -125,13 +129,15 @@ class RowMaker:
             column: _strict(value, where, column) for column, value in record.items() if column not in used
         }
         self._count += 1
-        return Row(self._count - 1, row_id, fields, label, self._task.storable(extra))
+        return Row(self._count - 1, row_id, fields, label, self._task.screen.masked(extra))
 
     def fields(self, record: Mapping[str, Any], where: str) -> dict[str, Any]:
         layout, fields = self._layout(record, where), {}
         for name, required in self._judged.items():
             column = layout.get(name)
-            if column and not (is_gap if name in self._settings else is_missing)(value := record[column]):
+            if column and name in self._task.answer_fields and _is_empty(record[column]):
+                fields[name] = [] if name not in self._texts and not is_missing(record[column]) else ""
+            elif column and not (is_gap if name in self._settings else is_missing)(value := record[column]):
                 if name in self._texts:
                     value = as_text(value, where, column)
                     if not required and value in _WRITTEN_FOR_A_GAP:
@@ -151,13 +157,19 @@ class RowMaker:
                     name,
                 )
         try:
-            return self._task.read_fields(fields, self._folder)
+            return self._screened(self._task.read_fields(fields, self._folder))
         except Broken as broken:
             if not broken.path:  # it is the options that are at fault
                 raise InputError(broken.code, broken.advice) from None
             name, *inside = map(str, broken.path)
             place = ", ".join([where, f"field {layout.get(name, name)!r}", *map(shortened, inside)])
             raise FieldError(broken.code, f"{place}: {broken.advice}", layout.get(name, name)) from None
+
+    def _screened(self, fields: dict[str, Any]) -> dict[str, Any]:
+        for name in fields if self._task.has_screened_fields else ():
+            with within(name):
+                fields[name] = self._task.screen.all_passed(fields[name])
+        return fields
 
     def columns(self) -> tuple[dict[str, str], list[str]]:
         """The columns seen so far: those sent to judges, by field, and those withheld."""
