@@ -13,7 +13,7 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, within
 from committee.calls.text import canonical_json, fenced
 from verifier.scoring.evidence.images import Image
-from verifier.scoring.evidence.intake import Intake, Work, first_user_message
+from verifier.scoring.evidence.intake import Intake, Work, first_user_message, is_empty
 from verifier.scoring.rubric import Rubric
 from verifier.scoring.rubric_files import builtin_names, is_file, load_rubric
 from verifier.scoring.settings import MOST_EVALUATIONS, Settings
@@ -41,7 +41,7 @@ class ScoringTask(Task[ResultT]):
 
     @classmethod
     def from_setup(cls, setup: Block) -> Self:
-        return cls(Settings.model_validate(json.loads(setup.text)["settings"]))
+        return cls(Settings.stored(json.loads(setup.text)["settings"]))
 
     def readers(self, intake: Intake) -> dict[str, Reader]:
         """By field. One that is not named is text."""
@@ -72,7 +72,10 @@ class ScoringTask(Task[ResultT]):
             with within(name):
                 fields[name] = readers.get(name, intake.text)(value)
         if "problem" not in fields:
-            asked = {*filter(None, map(first_user_message, self.works(fields)))}
+            works = self.works(fields)
+            asked = {*filter(None, map(first_user_message, works))}
+            if not asked and all(map(is_empty, works)):
+                asked = {""}  # no judge will be asked
             if len(asked) != 1:
                 why = "the runs' first user messages differ" if asked else "no user message to stand for it"
                 raise Broken(

@@ -39,15 +39,19 @@ class Intake:
         return [self._image(image) for image in images]
 
     def work(self, given: object) -> Work:
-        """An answer or a run."""
+        """An answer or a run. Null is read as empty text."""
         if isinstance(given, values.Cell) and looks_like_steps(run := values.decoded(given)):
             given = run
         given = unwrapped(given, [given])
-        return self.steps(given) if isinstance(given, list | tuple) else self.text(given)
+        if isinstance(given, list | tuple):
+            return self.steps(given)
+        return "" if _is_null(given) else self.text(given)
 
     def steps(self, given: object) -> list[Step]:
         given = values.decoded(given)
         given = unwrapped(given, given)
+        if _is_nothing(given):
+            return []
         steps: list[Step] = []
         images = 0
         for number, step in enumerate(values.listed(given, "steps", MOST_STEPS), start=1):
@@ -61,6 +65,23 @@ class Intake:
 
     def _image(self, given: object) -> str:
         return data_url(given, self.folder, may_fetch=self.may_fetch)
+
+
+def _is_null(value: object) -> bool:
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def _is_nothing(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return not value if isinstance(value, list | tuple) else _is_null(value)
+
+
+def is_empty(work: Work) -> bool:
+    """Whether the model said and did nothing. What it was told does not count."""
+    if isinstance(work, str):
+        return not work.strip()
+    return not any(text.strip() for step in work for kind, text in step if kind not in ("system", "user"))
 
 
 def check_image_count(count: int) -> None:

@@ -1,0 +1,29 @@
+"""Which files a row or a request may name. Its author need not be the person whose files these are."""
+
+import os
+from os import PathLike
+from pathlib import Path
+from typing import Final
+
+from committee.calls.shapes import Broken
+
+# In place of a row's folder, for arguments that the library's caller wrote: they may name any file.
+# It is the working directory, and is told from any other `Path()` by identity.
+ANYWHERE: Final = Path()
+
+
+def named_file(given: str | PathLike[str], folder: Path) -> Path:
+    """A path with its links resolved. It starts at `folder`, or else at the working directory.
+
+    Raises `Broken` if that is not under `folder`, whether or not there is such a file.
+    """
+    try:
+        written = os.path.expanduser(given)  # noqa: PTH111, which would raise for `~name.md`
+        found = [Path(os.path.realpath(start / written)) for start in (folder, Path())]
+    except ValueError:  # a NUL, or half a surrogate pair
+        raise Broken("file_unreadable", "This is not a path. Check its characters.") from None
+    allowed = [path for path in found if folder is ANYWHERE or path.is_relative_to(os.path.realpath(folder))]
+    if not allowed:
+        advice = "A row or a request may name only files under its own folder, and links must stay there too."
+        raise Broken("file_refused", f"{advice} Move the file there, or give its content.")
+    return next(filter(os.path.exists, allowed), allowed[0])
