@@ -105,29 +105,28 @@ class Desk:
         return request, task, replace(row, id=f"{task.name}-{digest([content, of_task])[:16]}")
 
     async def _judged(self, task: Task[Any], row: Row, tab: Tab, on_progress: OnProgress | None) -> Any:
-        told = 0
+        ended = anyio.Event()
 
-        async def tell() -> None:
-            nonlocal told
-            if on_progress and (answered := tab.reused + tab.obtained) > told:
-                told = answered
-                await on_progress(answered, max(answered, tab.most_calls))
-
-        async def keep_telling() -> None:
-            while True:
-                await anyio.sleep(_PROGRESS_SECONDS)
-                await tell()
+        async def keep_telling(tell: OnProgress) -> None:
+            """It ends by itself, since cancelling it could lose a notice that is on its way."""
+            told = 0
+            while not ended.is_set() or told < tab.reused + tab.obtained:
+                with anyio.move_on_after(_PROGRESS_SECONDS):
+                    await ended.wait()
+                if (answered := tab.reused + tab.obtained) > told:
+                    told = answered
+                    await tell(answered, max(answered, tab.most_calls))
 
         async with anyio.create_task_group() as group:
-            group.start_soon(keep_telling)
+            if on_progress:
+                group.start_soon(keep_telling, on_progress)
             try:
                 outcome = await self._configured().judged(task, row, tab)
             except VerifierError as error:
                 outcome = error  # raised below, where the task group cannot wrap it
-            group.cancel_scope.cancel()
+            ended.set()
         if isinstance(outcome, VerifierError):
             raise outcome
-        await tell()
         return outcome
 
 

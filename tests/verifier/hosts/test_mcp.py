@@ -16,6 +16,9 @@ from tests.support.fake_server import error, slowly
 from tests.support.hosts import pick_request, track_request
 from tests.support.schema_judge import accept, reject
 from tests.support.scoring import ONE, by_worth
+from verifier.api.embedded import Embedded
+from verifier.hosts.desk import Desk
+from verifier.hosts.settings import Settings
 
 CALLS = {
     "pi_verify_candidates": pick_request(0.2, 0.9, 0.4),
@@ -206,3 +209,26 @@ def test_ctrl_c_ends_the_server_while_stdin_is_open(cli):
     process.send_signal(signal.SIGINT)
 
     assert process.wait(60) == 130
+
+
+async def test_a_notice_that_is_being_sent_as_the_work_ends_is_not_lost(server, monkeypatch):
+    """Every answer is counted, and the row is still being recorded, when a slow notice goes out."""
+    server.respond, sending, seen = by_worth, anyio.Event(), []
+    judged = Embedded.judged
+
+    async def ending_during_a_notice(self, task, row, tab):
+        result = await judged(self, task, row, tab)
+        await sending.wait()
+        return result
+
+    async def send_slowly(done, total):
+        if done == 2:
+            sending.set()
+            await anyio.sleep(0.02)
+        seen.append(done)
+
+    monkeypatch.setattr(Embedded, "judged", ending_during_a_notice)
+    async with Desk(lambda: Settings({}, "judge", server.url)) as desk:
+        await desk.answer("compare", pick_request(0.1, 0.9, n_evaluations=2), "logprobs", send_slowly)
+
+    assert seen in ([2], [1, 2])
