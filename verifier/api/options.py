@@ -44,7 +44,14 @@ GroupT = TypeVar("GroupT", bound=_Group)
 
 def updated(group: GroupT, options: Mapping[str, Any]) -> GroupT:
     own = {name: value for name, value in options.items() if name in type(group).model_fields}
-    return type(group)(**{**dict(group), **own})
+    return type(group)(**{name: getattr(group, name) for name in group.model_fields_set} | own)
+
+
+def chosen_in(*groups: _Group) -> frozenset[str]:
+    """The options that were given a value, even if that is the default."""
+    return frozenset(
+        name for group in groups for name in group.model_fields_set if getattr(group, name) is not None
+    )
 
 
 class JudgeOptions(_Group):

@@ -31,6 +31,7 @@ class Forecast:
     first_prompt: Prompt | None = None
     likely: Charge = field(default_factory=Charge)
     worst: Charge = field(default_factory=Charge)
+    refused: list[str] = field(default_factory=list)  # rows that are errors by their own content
     stages: int = 0  # the most that an unfinished row has, from its start
 
 
@@ -40,6 +41,9 @@ async def forecast(
     seen = Forecast()
     for row in rows:
         await anyio.lowlevel.checkpoint()  # nothing else here waits, and so would let a cancellation in
+        if row.error:
+            seen.refused.append(row.id)
+            continue
         history = History(row.id)
         for stored in (journal.history(row.id) for journal in journals):
             history.replies |= stored.replies

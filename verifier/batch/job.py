@@ -43,7 +43,11 @@ class BatchJob:
             records = []
             stored = await self._journal.run(partial(self._look_up, chunk, earlier))
             for row, found in zip(chunk, stored, strict=True):
-                if isinstance(found, History):
+                if row.error:
+                    records.append(row_record(self._task, row, None, None, {}))
+                    self._finished[row.index] = True
+                    self.failed += 1
+                elif isinstance(found, History):
                     records.append(await self._derived(row, found, survey))
                 else:
                     self._finished[row.index] = True
@@ -51,7 +55,7 @@ class BatchJob:
             await self._journal.run(partial(_enlist, chunk, records))
         await self._journal.run(lambda writer: writer.end_listing(self.total))
         await self._journal.run(partial(remove_stale_files, self._journal.path.parent, self._task))
-        self.done = survey.finished_rows
+        self.done = survey.finished_rows + self.failed
         return survey
 
     async def judge(self) -> None:

@@ -13,13 +13,14 @@ ResultT = TypeVar("ResultT", covariant=True)
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """Only `fields` ever reaches a judge."""
+    """Only `fields` ever reaches a judge, and nothing does of a row that has an `error`."""
 
     index: int
     id: str
     fields: dict[str, Any]
     label: Any = None
     extra: dict[str, Any] = field(default_factory=dict)
+    error: VerifierError | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,13 +78,13 @@ class Session:
 
     async def evaluate(self, task: Task[R], row: Row, caller: Caller, tab: Tab | None = None) -> RowResult[R]:
         """Judge one row. A failure comes back as the row's status, and never as a result."""
-        most_calls = task.most_calls_for(row.fields)
+        most_calls = 0 if row.error else task.most_calls_for(row.fields)
         run = LiveRun(self.engine, caller, row.id, most_calls=most_calls, tab=tab)
         result: R | None = None
         error: VerifierError | None = None
         async with self._sole_use_of(row.id):
             try:
-                result = await run.execute(lambda: task.protocol(run, row.fields, self.engine.models))
+                result = await run.execute(lambda: self._judge(task, row, run))
             except (CallFailed, RunStopped) as failure:
                 error = failure
             record = row_record(task, row, result, error, run.used)
@@ -130,6 +130,11 @@ class Session:
         for done in list(self._open_rows):
             await done.wait()
 
+    async def _judge(self, task: Task[R], row: Row, run: LiveRun) -> R:
+        if row.error:
+            raise CallFailed(row.error.code, row.error.message)
+        return await task.protocol(run, row.fields, self.engine.models)
+
     @asynccontextmanager
     async def _sole_use_of(self, row_id: str) -> AsyncIterator[None]:
         """A second call with the same id waits for the first, and so finds its answers in the journal."""
@@ -148,7 +153,7 @@ class Session:
 def row_record(
     task: Task[Any], row: Row, result: Record | None, error: VerifierError | None, used: Mapping[str, str]
 ) -> RowRecord:
-    failure = error if isinstance(error, CallFailed) else None
+    failure = row.error or (error if isinstance(error, CallFailed) else None)
     status: Status = "ok" if result else "error" if failure else "pending"
     return RowRecord(
         id=row.id,

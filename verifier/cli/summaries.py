@@ -100,6 +100,7 @@ def dry_run_summary(
         ("Rows", f"{rows.count:,}, of which {survey.finished_rows:,} are finished"),
         ("Sent", ", ".join(sent)),
         ("Withheld", ", ".join(rows.withheld) or "nothing"),
+        *[("Errors", f"{some_rows(seen.refused)}, which will not be sent")] * bool(seen.refused),
         ("Too long", some_rows(survey.too_long) if survey.too_long else "no row, where the window is known"),
         ("Answers", f"{survey.reused:,} reused, {survey.voided:,} voided by changes"),
         ("New calls", f"up to {seen.likely.calls:,}, or {seen.worst.calls:,} if each needs every attempt"),

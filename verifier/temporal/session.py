@@ -100,11 +100,18 @@ class DistributedSession(Session):
     async def evaluate_all(
         self, task: Task[Any], rows: Iterable[Row] | AsyncIterator[Row], caller: Caller, deliver: Deliver
     ) -> None:
+        async def to_judge() -> AsyncIterator[Row]:
+            async for row in rows if isinstance(rows, AsyncIterator) else one_by_one(rows):
+                if row.error:
+                    await deliver(await self.evaluate(task, row, caller))
+                else:
+                    yield row
+
         order = await self._new_order(task, caller)
         self._copier.tallies[order] = (self.engine.spent, *caller.tallies)
         workflows = Workflows(self._client, partial(self.engine.scheduler.stop, caller))
         try:
-            count = await self._hand_in(order, rows if isinstance(rows, AsyncIterator) else one_by_one(rows))
+            count = await self._hand_in(order, to_judge())
             stripes = stripes_of(order, count, self._rows_at_once, self._lease_seconds)
             async with anyio.create_task_group() as group:
                 for stripe in () if caller.stopped else stripes:
