@@ -38,6 +38,10 @@ class Settings(Record):
         """Read the settings of a stored setup. Those that name no version are of version 1."""
         return cls.model_validate({"version": 1, **fields})
 
+    def with_evaluations(self, usual: int | None) -> Self:
+        """Fill in the task's default, so that a stored setup says how many it meant."""
+        return self.model_copy(update={"n_evaluations": self.n_evaluations or usual})
+
     @property
     def alternatives(self) -> int:
         return self.top_logprobs if self.mode == "logprobs" else 0
