@@ -59,6 +59,7 @@ class ChallengeTask(Task[Scored]):
     name = "challenge"
     row_model = SubmissionRow
     lasting_facts = ("intake", "dossier")
+    has_screened_fields = False  # a submission is judged byte for byte
 
     def __init__(self, rulebook: Rulebook, execute: Execute = print_nothing, salt: str | None = None) -> None:
         self._rulebook, self._execute, self._salt = rulebook, execute, salt
