@@ -39,16 +39,19 @@ class VotingForm(PlainForm):
 
     name = "voting"
 
+    def __init__(self, version: int = 2) -> None:
+        self._version = version
+
     def sole_review(self) -> Expected:
-        return schemas.SOLE_VOTE, partial(_sole_review, may_abstain=True)
+        return schemas.SOLE_VOTE, partial(_sole_review, may_abstain=True, version=self._version)
 
 
 def _by_number(findings: Sequence[reports.Objection]) -> dict[str, reports.Objection]:
     return {str(number): finding for number, finding in enumerate(findings, start=1)}
 
 
-def _sole_review(reply: Any, *, may_abstain: bool = False) -> Report:
-    ruling = reports.read_sole_ruling(reply, may_abstain=may_abstain)
+def _sole_review(reply: Any, **rules: Any) -> Report:
+    ruling = reports.read_sole_ruling(reply, **rules)
     judgment = {"valid": ruling.valid, "reason": ruling.reason}
     return Report(findings=_by_number(ruling.findings), judgment=judgment)
 

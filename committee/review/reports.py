@@ -88,12 +88,18 @@ def read_region_review(reply: Any) -> RegionReview:
     return read_as(RegionReview, reply)
 
 
-def read_sole_ruling(reply: Any, *, may_abstain: bool = False) -> SoleRuling:
+def read_sole_ruling(reply: Any, *, may_abstain: bool = False, version: int = 2) -> SoleRuling:
     ruling = read_as(_SoleReview, reply).ruling
     if ruling.valid is None and not may_abstain:
         raise InvalidReply("reply_invalid", "`valid` must be true or false.")
-    if ruling.valid and any(finding.kind == "blocking" for finding in ruling.findings):
+    is_blocked = any(finding.kind == "blocking" for finding in ruling.findings)
+    if is_blocked and ruling.valid:
         raise InvalidReply("reply_contradictory", "`valid` cannot be true beside a blocking finding.")
+    # An abstention counts for nothing, so the other judges could pass the work over this finding.
+    if is_blocked and ruling.valid is None and version > 1:
+        raise InvalidReply(
+            "reply_contradictory", "`valid` must be false beside a blocking finding, not null."
+        )
     return ruling
 
 

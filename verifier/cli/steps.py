@@ -1,5 +1,6 @@
 """The command that reviews one step."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,6 +50,9 @@ def review_step(
         int | None, Option(metavar="N", help="For one reply, with reasoning.")
     ] = None,
     reasoning_effort: Annotated[str | None, Option(metavar="EFFORT", help=EFFORTS)] = None,
+    secrets: Annotated[
+        str | None, Option(metavar="error|redact", help="Refuse text that holds a key, or mask it (error).")
+    ] = None,
     timeout: Timeout = None,
     max_cost: MaxCost = None,
     max_calls: MaxCalls = None,
@@ -65,8 +69,10 @@ def review_step(
 
     from committee.review.files import read_text
     from verifier.api.interrupts import run_interruptibly
+    from verifier.api.options import flag_of
     from verifier.api.verifier import Verifier
     from verifier.batch.reading.columns import FieldError
+    from verifier.cli.interrupting import patiently
     from verifier.steps.results import StepReview
 
     def lines(path: Path | None) -> list[str]:
@@ -78,25 +84,23 @@ def review_step(
     judges = given(model=model, base_url=base_url, endpoint=endpoint, rules=rules, journal=journal)
     calls = given(max_output_tokens=max_output_tokens, reasoning_effort=reasoning_effort, timeout=timeout)
     limits = given(max_cost=max_cost, max_calls=max_calls, price=price)
-    code = given(run_code=run_code, code_seconds=code_seconds, runtime_image=runtime_image, runner=runner)
+    code = given(code_seconds=code_seconds, runtime_image=runtime_image, runner=runner)
+    if code and not run_code:
+        flag = flag_of(next(iter(code)))
+        raise InputError("invalid_option", f"{flag} is for running code. Add --run-code, or drop it.")
+    options = judges | calls | limits | code | given(run_code=run_code, secrets=secrets)
+    row: dict[str, Any] = {"plan": goals, "step": step, "report": text, "results": known, "failures": failed}
 
-    async def reviewed() -> StepReview:
-        async with Verifier(**judges, **calls, **limits, **code) as v:
-            return await v.review_step(
-                statement,
-                plan=goals,
-                step=step,
-                report=text,
-                results=known,
-                failures=failed,
-                id="review-step",
-            )
+    async def reviewed() -> tuple[StepReview | None, bool]:
+        async with Verifier(**options) as v:
+            return await patiently(partial(v.review_step, statement, **row, id="review-step"), v.aclose)
 
     try:
-        review = run_interruptibly(reviewed)
+        review, was_interrupted = run_interruptibly(reviewed)
     except FieldError as error:
         # Each field of the row is the flag of the same name.
         message = error.message.replace(f"step(), field {error.field!r}", f"--{error.field}", 1)
         raise InputError(error.code, message) from None
-    say(json.dumps(review.model_dump(mode="json")) if as_json else review.markdown.rstrip("\n"))
-    raise typer.Exit(int(review.verdict != "ACCEPT"))
+    if review:
+        say(json.dumps(review.model_dump(mode="json")) if as_json else review.markdown.rstrip("\n"))
+    raise typer.Exit(130 if was_interrupted or not review else int(review.verdict != "ACCEPT"))

@@ -20,8 +20,21 @@ _MOST_OF_IT = 0.8
 
 def restates(text: str, claim: str) -> bool:
     """A small part of a claim, such as its proved half, is not the claim."""
-    text, claim = ("".join(one.lower().split()).rstrip(".") for one in (text, claim))
+    text, claim = _bare(text), _bare(claim)
     return claim in text or (text in claim and len(text) >= _MOST_OF_IT * len(claim))
+
+
+def _bare(text: str) -> str:
+    return "".join(text.lower().split()).rstrip(".")
+
+
+def is_confirmed(claim: Claim) -> bool:
+    return claim.run is not None and claim.run.outcome == "agrees"
+
+
+def is_unconfirmed(claim: Claim) -> bool:
+    """It rests on a check, no run bore it out, and nobody found fault with it either."""
+    return claim.tag == "easy-verify" and not claim.issue and not is_confirmed(claim)
 
 
 def refuted_before(case: StepCase, said: Assessment) -> list[Search]:
@@ -58,8 +71,16 @@ def one_sided_claims(case: StepCase, said: Assessment) -> list[ExtremalClaim]:
 
 
 def results_of(
-    step: int, said: Assessment, claims: Sequence[Claim], searches: Sequence[Search], *, may_answer: bool
+    step: int,
+    said: Assessment,
+    claims: Sequence[Claim],
+    searches: Sequence[Search],
+    *,
+    may_answer: bool,
+    needs_a_run: bool,
 ) -> Iterator[VerifiedResult]:
+    """With `needs_a_run` the reviewer's word is not enough, and only what a run confirmed is proved."""
+    confirmed = {_bare(claim.claim) for claim in claims if is_confirmed(claim)}
     refuted = [search.claim for search in searches if search.counterexample]
     faulted = [claim.claim for claim in claims if claim.issue]
     # The reviewer listed its results before it knew that something in the report is false.
@@ -69,7 +90,10 @@ def results_of(
         if any(restates(result.text, claim) for claim in refuted):
             continue
         is_doubtful = (
-            is_shaken or _is_one_sided(result, searches) or any(restates(result.text, it) for it in faulted)
+            is_shaken
+            or (needs_a_run and _bare(result.text) not in confirmed)
+            or _is_one_sided(result, searches)
+            or any(restates(result.text, it) for it in faulted)
         )
         is_unproved = not may_answer if result.tag == "Answer" else is_doubtful and result.tag != "Definition"
         tags[result.text] = "Conjecture" if is_unproved else result.tag

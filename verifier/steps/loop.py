@@ -17,7 +17,7 @@ import anyio
 from pydantic import Field, ValidationError
 
 from committee.calls.call import Record, Run
-from committee.calls.errors import CallFailed, InputError, VerifierError
+from committee.calls.errors import CallFailed, InputError
 from committee.calls.model import Model
 from committee.calls.secrets import Screen
 from committee.calls.shapes import Broken, within
@@ -74,7 +74,7 @@ class SolveTask(SteppingTask[Solution]):
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Solution:
         ledger, limits = Ledger(fields["problem"], fields["plan"]), LoopLimits(**fields["limits"])
-        loop = _Loop(run, self.reviewer, ledger, limits, self._reasoner, self._supervisor)
+        loop = _Loop(run, self.reviewer, ledger, limits, self.screen, self._reasoner, self._supervisor)
         while ledger.step <= len(ledger.plan):
             impasse = await loop.take_step()
             if impasse and fields["supervised"] and impasse.cause != "trace_backs":
@@ -98,6 +98,7 @@ class _Loop:
     reviewer: Reviewer
     ledger: Ledger
     limits: LoopLimits
+    screen: Screen
     reasoner: Reasoner | None
     supervisor: Supervisor | None
     trace_backs: int = 0
@@ -192,19 +193,19 @@ class _Loop:
         except TimeoutError:
             return self.limits.reasoner_seconds
         except Exception as error:
-            raise _failed("reasoner", error) from error
+            raise self._failed("reasoner", error) from error
         if not isinstance(report, str) or not report.strip():
             raise CallFailed(
                 "reasoner_failed", f"The reasoner gave no text for step {turn.step}. Return its report."
             )
-        return encodable(report)
+        return self._screened(f"The reasoner's report on step {turn.step}", encodable(report))
 
     async def _advice(self, impasse: Impasse) -> Any:
         assert self.supervisor
         try:
             advice = await self.supervisor(impasse)
         except Exception as error:
-            raise _failed("supervisor", error) from error
+            raise self._failed("supervisor", error) from error
         if advice == "overrule" and not impasse.turn.exchanges:
             message = "There is no review to overrule. Return a plan (the same one will do), a step or None."
             raise CallFailed("supervisor_failed", message)
@@ -216,14 +217,20 @@ class _Loop:
             return advice
         wanted = f'Return a list of goals, a step from 1 to {impasse.turn.step}, "overrule" or None.'
         try:
-            return _plan(None if isinstance(advice, str) else advice, self.limits)
+            plan = _plan(None if isinstance(advice, str) else advice, self.limits)
         except Broken as broken:
             why = broken.advice if broken.code == "plan_too_long" else wanted
-            raise CallFailed(
-                "supervisor_failed", f"The supervisor gave {shortened(repr(advice), 60)}. {why}"
-            ) from None
+            given = shortened(self.screen.masked(repr(advice)), 60)
+            raise CallFailed("supervisor_failed", f"The supervisor gave {given}. {why}") from None
+        return [self._screened("A goal in the supervisor's plan", goal) for goal in plan]
 
+    def _screened(self, what: str, text: str) -> str:
+        """Before the text is journalled, so that a secret is not stored and a resume asks again."""
+        try:
+            return self.screen.passed(text)
+        except Broken as broken:
+            raise CallFailed(broken.code, f"{what}: {broken.advice}") from None
 
-def _failed(who: str, error: Exception) -> VerifierError:
-    """It is not tried again here, so it cannot repeat for ever. A resume asks once more."""
-    return CallFailed(f"{who}_failed", f"The {who} raised {shortened(Screen().masked(repr(error)))}.")
+    def _failed(self, who: str, error: Exception) -> CallFailed:
+        """It is not tried again here, so it cannot repeat for ever. A resume asks once more."""
+        return CallFailed(f"{who}_failed", f"The {who} raised {shortened(self.screen.masked(repr(error)))}.")

@@ -12,7 +12,11 @@ from verifier.steps.results import Claim, ClaimTag, Search, StepReview
 _NONE = "(none)"
 
 
-def review_markdown(review: StepReview) -> str:
+def with_markdown(review: StepReview) -> StepReview:
+    return review.model_copy(update={"markdown": _review_markdown(review)})
+
+
+def _review_markdown(review: StepReview) -> str:
     # Indented so far that a line of the goal is never a heading.
     goal = "\n      ".join(review.goal.splitlines())
     gate = [

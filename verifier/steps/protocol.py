@@ -9,7 +9,7 @@ from committee.calls.text import fenced
 from verifier.steps import replies
 from verifier.steps.case import StepCase, StepSettings, bullets, sections, wording
 from verifier.steps.claims import SHARPNESS, one_sided_claims, refuted_before, restates
-from verifier.steps.markdown import review_markdown, search_markdown
+from verifier.steps.markdown import search_markdown, with_markdown
 from verifier.steps.replies import MOST_CLAIMS, MOST_EXTREMAL_CLAIMS, CheckedClaim, ExtremalClaim
 from verifier.steps.results import Claim, CodeRun, Counterexample, Search, StepReview
 from verifier.steps.ruling import ruled
@@ -37,9 +37,8 @@ class Reviewer:
 
     async def review(self, run: Run, name: str, case: StepCase) -> StepReview:
         """A call that fails raises, so a failed search is never taken for one that found nothing."""
-        call = Call(
-            self.settings.judge, case.prompt(self.settings.rules), replies.ASSESSMENT, replies.read_assessment
-        )
+        read = partial(replies.read_assessment, step=case.step, version=self.settings.version)
+        call = Call(self.settings.judge, case.prompt(self.settings.rules), replies.ASSESSMENT, read)
         said = await run.ask(name, call)
         to_check = () if said.misreading else said.claims
         refuted = [] if said.misreading else refuted_before(case, said)
@@ -50,8 +49,7 @@ class Reviewer:
         found: list[Claim | Search] = await run.all([*checks, *hunts])
         claims = [one for one in found if isinstance(one, Claim)]
         searches = refuted + [one for one in found if isinstance(one, Search)]
-        review = ruled(case, said, claims, searches)
-        return review.model_copy(update={"markdown": review_markdown(review)})
+        return with_markdown(ruled(case, said, claims, searches, self.settings.version))
 
     async def _search(self, run: Run, name: str, case: StepCase, claim: ExtremalClaim) -> Search:
         """With a fresh context: neither the plan nor the reviewer's opinion."""

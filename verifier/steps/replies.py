@@ -132,7 +132,7 @@ ASSESSMENT = Schema(
         misreading=_null_or(_LINE),
         achieved=_LINE,
         goal_met=one_of(*get_args(GoalMet)),
-        gap=_LINE,
+        gap=_null_or(_LINE),
         claims=array(_CLAIM, most=MOST_CLAIMS),
         inconsistency=_null_or(_LINE),
         code_issue=_null_or(_LINE),
@@ -155,10 +155,30 @@ SEARCH = Schema(
 COMPARISON = Schema("run_comparison", closed_object(note=_LINE, outcome=one_of(*get_args(RunOutcome))))
 
 
-def read_assessment(reply: Any) -> Assessment:
+def read_assessment(reply: Any, *, step: int, version: int) -> Assessment:
     assessment = read_as(Assessment, reply)
     if assessment.goal_met != "YES" and not assessment.gap and not assessment.misreading:
         raise InvalidReply(
             "reply_incomplete", "With `goal_met` NO or PARTIAL, `gap` must say what is missing."
         )
+    if version > 1 and (rule := _contradiction(assessment, step)):
+        raise InvalidReply("reply_contradictory", rule)
     return assessment
+
+
+def _contradiction(said: Assessment, step: int) -> str | None:
+    """Where either half may be the slip, so that only the reviewer can say which it meant."""
+    if said.misreading:
+        return None
+    if said.verdict == "ACCEPT" and said.goal_met == "YES" and said.gap:
+        return (
+            "`ACCEPT` cannot stand beside a `gap`. If part of the goal is missing, `goal_met` is NO or "
+            "PARTIAL and the step is not accepted. If nothing is, `gap` is null."
+        )
+    faulty = said.trace_back_to or 0
+    if (said.verdict == "ACCEPT" and faulty > 0) or (said.verdict == "CHALLENGE" and 0 < faulty < step):
+        return (
+            f"`{said.verdict}` cannot stand beside `trace_back_to`. If an earlier step is at fault, "
+            "the verdict is TRACE_BACK. If none is, `trace_back_to` is null."
+        )
+    return None

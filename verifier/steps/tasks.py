@@ -11,9 +11,11 @@ from committee.calls.shapes import Broken, Json, within
 from committee.calls.text import canonical_json
 from committee.scheduling.stored import NotStored
 from verifier.steps.case import Exchange, StepCase, StepSettings, wording
+from verifier.steps.markdown import with_markdown
 from verifier.steps.plans import MOST_STEPS, goals_of, texts
 from verifier.steps.protocol import Reviewer
 from verifier.steps.results import StepReview
+from verifier.steps.ruling import ruled_empty
 from verifier.steps.summaries import NO_ERROR, FirstErrorSummary, StepVerdictSummary
 from verifier.tasks import values
 from verifier.tasks.runner import Execute
@@ -65,6 +67,7 @@ class StepRow(Record):
 class StepTask(SteppingTask[StepReview]):
     name = "step"
     row_model = StepRow
+    answer_fields = ("report",)
 
     def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
         with within("plan"):
@@ -83,6 +86,8 @@ class StepTask(SteppingTask[StepReview]):
         plan, step = fields["plan"], fields["step"]
         exchanges = [Exchange(**one) for one in fields.get("exchanges", ())]
         case = StepCase(**{**fields, "exchanges": exchanges}, goal=plan[step - 1], is_last=step == len(plan))
+        if not case.report.strip():
+            return with_markdown(ruled_empty(case))
         return await self.reviewer.review(run, f"step {step}", case)
 
 
@@ -109,19 +114,24 @@ class FirstError(Record):
 class StepsTask(SteppingTask[FirstError]):
     name = "steps"
     row_model = StepsRow
+    answer_fields = ("steps",)
     null_label = NO_ERROR
 
     def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
         with within("steps"):
-            if not (steps := texts(given["steps"], "steps")):
-                raise Broken("missing_value", "There are no steps. Fill them in.")
-        return given | {"steps": steps}
+            steps = [] if given["steps"] == "" else values.decoded(given["steps"])
+            if isinstance(steps, list | tuple):
+                if len(steps) > MOST_STEPS:
+                    advice = f"There are {len(steps):,} steps. Join some, to leave at most {MOST_STEPS:,}."
+                    raise values.BadContent("too_many_steps", advice)
+                steps = ["" if step is None else step for step in steps]
+            return given | {"steps": texts(steps, "steps")}
 
     def read_label(self, value: object, fields: Fields) -> int:
         if str(value).strip().lower() in ("none", "null"):
             return NO_ERROR
         try:
-            return values.whole(value, NO_ERROR, last := len(fields["steps"]) - 1)
+            return values.whole(value, NO_ERROR, last := max(len(fields["steps"]) - 1, 0))
         except Broken:
             raise ValueError(
                 f"Write the first wrong step, from 0 to {last}, or null if there is none"
@@ -129,9 +139,12 @@ class StepsTask(SteppingTask[FirstError]):
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> FirstError:
         """In order, and no further than the first step that is not accepted."""
-        steps, reviews = fields["steps"], []
+        steps, reviews, goal = fields["steps"], [], wording("any-step")
+        if not steps or (self.reviewer.settings.version > 1 and not "".join(steps).strip()):
+            empty = ruled_empty(StepCase(fields["problem"], 1, goal, True, ""))
+            return FirstError(first_error=0, reviews=(with_markdown(empty),))
         for index, report in enumerate(steps):
-            is_last, goal = index + 1 == len(steps), wording("any-step")
+            is_last = index + 1 == len(steps)
             case = StepCase(fields["problem"], index + 1, goal, is_last, report, earlier_steps=steps[:index])
             reviews.append(review := await self.reviewer.review(run, f"step {index + 1}", case))
             if review.verdict != "ACCEPT":

@@ -12,6 +12,7 @@ from committee.providers.schemas import longest_reply, schema_to_send
 from committee.review import reports, schemas
 from committee.review.case import Case
 from committee.review.form import Report
+from committee.review.plain import VotingForm
 from committee.review.protocol import Round
 from committee.review.verdict import verdict_of
 from tests.support.schema_judge import fitting
@@ -97,3 +98,15 @@ def test_a_quote_and_its_location_are_checked_against_the_source(quote, kept, li
 
     assert finding.quote == (quote if kept else None)
     assert (finding.location and (finding.location.start_line, finding.location.end_line)) == lines
+
+
+@pytest.mark.parametrize("valid", [True, None])
+def test_a_voter_that_finds_a_blocking_fault_can_neither_accept_nor_abstain(valid):
+    finding = {"quote": "", "reason": "Even n is never treated.", "kind": "blocking"}
+    reply = {"assessment": "Read.", "ruling": {"findings": [finding], "reason": "So.", "valid": valid}}
+    (_, read), (_, read_as_first) = VotingForm().sole_review(), VotingForm(version=1).sole_review()
+
+    with pytest.raises(InvalidReply, match="reply_contradictory"):
+        read(reply)
+    if valid is None:
+        assert read_as_first(reply).judgment["valid"] is None

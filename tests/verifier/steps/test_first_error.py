@@ -57,7 +57,7 @@ def test_a_failed_review_is_not_a_clean_solution(cli, server):
 
 @pytest.mark.parametrize(
     ("change", "said"),
-    [({"label": 1}, "from 0 to 0"), ({"steps": []}, "no steps"), ({"steps": "a"}, "Give a list")],
+    [({"label": 1}, "from 0 to 0"), ({"steps": [{}]}, "as text"), ({"steps": "a"}, "Give a list")],
 )
 def test_a_bad_row_is_named(cli, change, said):
     assert said in cli.batch([{"problem": "P", "steps": ["a"]} | change], *STEPS).err

@@ -289,7 +289,7 @@ async def test_7_with_permission_it_runs_in_the_sandbox_within_limits(
     assert (found.verdict, run.outcome, f"(run, {shown})" in found.markdown) == (verdict, shown, True)
     assert run.stopped == "timeout" if shown == "inconclusive" else run.stdout.endswith("5 65534\n")
     assert (duty(server.requests[1]), fenced(server.requests[1], "stdout")) == ("run_comparison", run.stdout)
-    assert found.results[0].tag == ("Conjecture" if shown == "disagrees" else "Computation")
+    assert found.results[0].tag == ("Computation" if shown == "agrees" else "Conjecture")
 
 
 async def test_7_a_runner_that_is_not_there_is_no_verdict(review, tmp_path):
@@ -312,7 +312,7 @@ async def test_a_plan_may_be_text(review, plan):
 
 @pytest.mark.parametrize(
     "change",
-    [{"step": 0}, {"step": 4}, {"plan": []}, {"plan": ["a", " "]}, {"report": ""}, {"results": [{}]}],
+    [{"step": 0}, {"step": 4}, {"plan": []}, {"plan": ["a", " "]}, {"results": [{}]}],
 )
 async def test_a_bad_argument_is_named(review, change):
     with pytest.raises(InputError, match=f"field '{next(iter(change))}'"):
