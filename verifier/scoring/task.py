@@ -32,9 +32,10 @@ class ScoringRow(Record):
 
 
 class ScoringTask(Task[ResultT]):
-    usual_evaluations = 1
+    usual_evaluations: int | None = 1  # None for a voter, whose panel sets its repeats
 
     def __init__(self, settings: Settings, intake: Intake | None = None) -> None:
+        settings = settings.with_evaluations(self.usual_evaluations)
         self.settings, self._intake = settings, intake or Intake()
         self.judges = settings.judges
         self.setup = Block(canonical_json({"task": self.name, "settings": settings.model_dump()}))
@@ -84,11 +85,12 @@ class ScoringTask(Task[ResultT]):
             fields["problem"] = asked.pop()
         return fields
 
-    def storable(self, withheld: Any) -> Any:
-        return self._intake.screen.masked(withheld)
-
     def repeats(self, fields: Fields) -> int:
-        return int(fields.get("n_evaluations") or self.settings.n_evaluations or self.usual_evaluations)
+        return int(fields.get("n_evaluations") or self.settings.n_evaluations or 1)
+
+    def is_unanswered(self, work: Work) -> bool:
+        """Whether it earns the least with no call. Version 1 showed an empty answer to the judge."""
+        return self.settings.version > 1 and is_empty(work)
 
     def rubric(self, fields: Fields) -> Rubric:
         if "criteria" in fields:
