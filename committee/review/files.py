@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from committee.calls.encoding import encoding_of, undecodable
+from committee.calls.encoding import encoding_of, first_bad_line, undecodable
 from committee.calls.errors import InputError
 from committee.calls.shapes import located
 from committee.calls.typed_json import (
@@ -42,9 +42,9 @@ def as_text(data: bytes, path: object) -> str:
     """The same text whichever editor saved it: no byte-order mark, and plain line ends."""
     encoding = encoding_of(file := io.BytesIO(data), path)
     try:
-        return io.TextIOWrapper(file, encoding).read()
+        return io.StringIO(data.decode(encoding), newline=None).read()
     except UnicodeError:
-        raise undecodable(path, encoding) from None
+        raise undecodable(path, first_bad_line(file, encoding), encoding, "Save it as UTF-8.") from None
 
 
 def read_json(path: Path, most_bytes: int = MOST_BYTES) -> Any:

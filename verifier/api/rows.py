@@ -11,17 +11,28 @@ from committee.calls.errors import InputError
 from verifier.batch.reading.columns import RowMaker
 from verifier.batch.reading.staging import InputOptions, staged_rows
 from verifier.batch.rows import Row, RowResult
+from verifier.scoring.evidence.paths import ANYWHERE
 from verifier.tasks.task import RowReader
 
 Rows = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]] | str | Path
 
 
 def single_row(
-    task: RowReader, arguments: Mapping[str, Any], *, place: str = "", renamed: Mapping[str, str] = {}
+    task: RowReader,
+    arguments: Mapping[str, Any],
+    *,
+    place: str = "",
+    renamed: Mapping[str, str] = {},
+    folder: Path = Path(),
 ) -> Row:
-    """Without an id it gets one that no other call has, and so is a fresh sample. Errors name `place`."""
+    """Without an id it gets one that no other call has, and so is a fresh sample.
+
+    With a `place`, which errors name, this is a request: it may name files only under `folder`.
+    Without one, the arguments are the caller's own.
+    """
     named = {"id": uuid.uuid4().hex} if arguments.get("id") is None else {}
-    return RowMaker(task, renamed).make({**arguments, **named}, place or f"{task.name}()")
+    maker = RowMaker(task, renamed, folder if place else ANYWHERE)
+    return maker.make({**arguments, **named}, place or f"{task.name}()")
 
 
 def checked_rows(

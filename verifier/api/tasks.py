@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from committee.calls.call import Block, Judge
 from committee.calls.errors import InputError
@@ -28,6 +28,7 @@ from verifier.api.options import (
     JudgeOptions,
     ScoringOptions,
     asks_for_a_vote,
+    chosen_in,
     updated,
 )
 from verifier.api.panels import VOTERS, plain_panel, read_panel, voter_for, with_models, with_seats
@@ -48,6 +49,8 @@ from verifier.tasks import values
 from verifier.tasks.panel import PanelTask, Polling
 from verifier.tasks.runner import Execute, RunnerClient
 from verifier.tasks.task import Task
+
+T = TypeVar("T", bound=Task[Any])
 
 SCORING: Mapping[str, type[ScoringTask[Any]]] = {
     "grade": GradeTask,
@@ -137,15 +140,19 @@ class Tasks:
                 )
             else:
                 task = self._scores(SCORING[name], judges, options)
-            task.screen, self._made[key] = self._screen(options), task
+            self._made[key] = self._with_options(task, options)
         return self._made[key]
 
     def solving(self, reasoner: Reasoner, supervisor: Supervisor | None) -> SolveTask:
         if self._is_vote:
             raise InputError("invalid_option", "solve takes no panel and holds no vote. Give it one model.")
         task = SolveTask(self._step_settings("solve", self._scoring), self._execute)
-        task.screen = self._screen(self._scoring)
-        return task.around(reasoner, supervisor)
+        return self._with_options(task, self._scoring).around(reasoner, supervisor)
+
+    def _with_options(self, task: T, options: ScoringOptions) -> T:
+        task.screen = self._screen(options)
+        task.chosen = chosen_in(self._judges, self._calls, self._code, options)
+        return task
 
     def _screen(self, options: ScoringOptions) -> Screen:
         return Screen(configured_secrets(self._environ), redacts=options.secrets == "redact")
@@ -212,6 +219,10 @@ class Tasks:
             else plain_panel(name, models, options.n_evaluations)
         )
         kind, stronger = voter_for(name, panel), [*filter(None, [self._stronger])]
+        if self._panel and options.n_evaluations and not stronger:
+            raise InputError(
+                "invalid_option", "A panel's file sets each judge's `repeats`. Drop --n-evaluations."
+            )
         further: Task[Any] | None = None
         voters: dict[str, Any]
         if name == "review":

@@ -22,6 +22,8 @@ from committee.review.verdict import Failure, Verdict, escalated_verdict, verdic
 from verifier.tasks.task import Fields, Planned, Task
 from verifier.tasks.verdicts import VerdictSummary, read_verdict_label
 
+NO_PROOF = Verdict(valid=False, reason="The proof is empty.", findings=())
+
 
 class ReviewRow(Record):
     problem: str
@@ -33,6 +35,7 @@ class ReviewRow(Record):
 class ReviewTask(Task[Verdict]):
     name = "review"
     row_model = ReviewRow
+    answer_fields = ("proof",)
 
     def __init__(self, judging: Judging, rules: str | None = None, salt: str | None = None) -> None:
         rules = rules or packaged_text(__package__, "standard.md")
@@ -54,6 +57,8 @@ class ReviewTask(Task[Verdict]):
         return PlainForm()
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Verdict:
+        if not fields["proof"]:
+            return NO_PROOF
         context = {
             name: fields[name] for name in ReviewRow.model_fields if name != "proof" and name in fields
         }
@@ -80,10 +85,10 @@ class ReviewTask(Task[Verdict]):
         return bool(await run.once("draw", inputs, fetch))
 
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
-        return self._calls
+        return self._calls if fields["proof"] else {}
 
     def stages(self, fields: Fields) -> int:
-        return self.judging.stages()
+        return self.judging.stages() if fields["proof"] else 0
 
     def read_label(self, value: object, fields: Fields) -> bool:
         return read_verdict_label(value)

@@ -5,14 +5,14 @@ from typing import Any
 
 from committee.calls.call import Run
 from committee.calls.model import Model
-from committee.panel.ballots import Ballot
-from committee.panel.protocol import Sitting
+from committee.panel.ballots import Ballot, Decision
+from committee.panel.protocol import CastVote, Sitting
 from committee.review.form import Form
 from committee.review.plain import PlainForm, VotingForm
 from committee.review.team import Committee
 from committee.review.verdict import Verdict
-from verifier.review.task import ReviewTask
-from verifier.tasks.panel import Cast, Told, Voter, fingerprint
+from verifier.review.task import NO_PROOF, ReviewTask
+from verifier.tasks.panel import Cast, Sit, Told, Voter, fingerprint
 from verifier.tasks.task import Fields
 
 
@@ -37,12 +37,19 @@ class VotingReview(ReviewTask, Voter[Verdict]):
     def calls_a_vote(self, fields: Fields) -> int:
         return len(self.calls(fields))
 
+    async def sitting(self, fields: Fields, sit: Sit, cast: CastVote) -> Sitting:
+        if not fields["proof"]:
+            return Sitting(Decision((0,), True, (1.0, 0.0)), {}, {})
+        return await sit(self.options(fields), cast)
+
     async def vote(self, run: Run, fields: Fields, models: Mapping[str, Model], ballot: Ballot) -> Cast:
         verdict = await self.protocol(run, fields, models)
         return Cast(None if verdict.valid is None else float(verdict.valid), verdict)
 
     def result(self, fields: Fields, sitting: Sitting, details: Mapping[Ballot, Verdict]) -> Verdict:
         """The reason is that of the first judge who agrees. The findings are everyone's, so dissent shows."""
+        if not fields["proof"]:
+            return NO_PROOF
         valid = None if sitting.winner is None else bool(sitting.winner)
         said = [verdict.valid for verdict in details.values()]
         count = f"{said.count(True)} for, {said.count(False)} against, and {said.count(None)} abstained."

@@ -1,7 +1,8 @@
 """Any task that can vote, put to a panel."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
@@ -13,11 +14,12 @@ from committee.calls.shapes import Broken
 from committee.calls.text import canonical_json, digest
 from committee.panel.ballots import Ballot
 from committee.panel.panel import Kind, Panel
-from committee.panel.protocol import Sitting, ballot_name, sit
+from committee.panel.protocol import CastVote, Sitting, ballot_name, sit
 from verifier.tasks.polls import PollSummary
-from verifier.tasks.task import Fields, Planned, Task
+from verifier.tasks.task import Fields, LabelColumn, Planned, Task
 
 R = TypeVar("R", bound=Polled, covariant=True)
+Sit = Callable[[int, CastVote], Awaitable[Sitting]]  # holds a vote on that many options
 
 
 class Cast(NamedTuple):
@@ -57,6 +59,10 @@ class Voter(Task[R], Protocol[R]):
 
     def calls_a_vote(self, fields: Fields) -> int:
         return 1
+
+    async def sitting(self, fields: Fields, sit: Sit, cast: CastVote) -> Sitting:
+        """Hold the row's vote. A task may leave empty answers out of it, or settle it with no ballot."""
+        return await sit(self.options(fields), cast)
 
     async def vote(self, run: Run, fields: Fields, models: Mapping[str, Model], ballot: Ballot) -> Cast: ...
 
@@ -102,6 +108,9 @@ class PanelTask(Task[R]):
     def read_label(self, value: object, fields: Fields) -> Any:
         return self.first.read_label(value, fields)
 
+    def label_column(self) -> LabelColumn:
+        return self.first.label_column()
+
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
         panel, planned = self.polling.panel, {}
         ballots = self.first.options(fields) if panel.votes == "rating" else 1
@@ -130,10 +139,11 @@ class PanelTask(Task[R]):
             return value
 
         panel = self.panel_for(fields)
-        sitting = await sit(run, panel, self.first.options(fields), cast, all_votes=self.polling.all_votes)
+        hold = partial(sit, run, panel, all_votes=self.polling.all_votes)
+        sitting = await self.first.sitting(fields, hold, cast)
         is_fitted = bool(panel.rounds) and all(seat.fitted_on for seat in panel.judges)
         poll = sitting.poll(calibrated=is_fitted and not (self.polling.forced and self._misfit(fields)))
-        if self._stronger and not poll.decided:
+        if self._stronger and (sitting.votes or sitting.failed) and not poll.decided:
             result = await self._stronger.protocol(Scoped(run, "escalation/"), fields, models)
             return result.model_copy(update={"panel": poll.model_copy(update={"escalated": True})})
         result = self.first.result(fields, sitting, {ballot: details[ballot] for ballot in sitting.votes})

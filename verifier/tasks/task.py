@@ -30,6 +30,25 @@ class Summary(Protocol):
     def figures(self) -> dict[str, Any]: ...
 
 
+class LabelColumn:
+    """The labels of one input, for a task that cannot tell what one means without the others."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a further label could change what those so far mean."""
+        return False
+
+    def add(self, value: object, fields: Fields | None) -> None:
+        """Take a label as it was written. `fields` is None for a row that is not judged."""
+
+    def settle(self) -> Callable[[Any], Any] | None:
+        """What turns each label that was read into its meaning, or None if they stand.
+
+        Raises `ValueError`, with a whole sentence, where the column can be read two ways.
+        """
+        return None
+
+
 class RowReader(Protocol):
     """The part of a task that reads its rows."""
 
@@ -52,12 +71,16 @@ class RowReader(Protocol):
     def read_label(self, value: object, fields: Fields) -> Any:
         """Raises `ValueError`, which says what a label may be."""
 
+    def label_column(self) -> LabelColumn:
+        return LabelColumn()
+
 
 class Task(RowReader, Protocol[ResultT]):
     setup: Block  # JSON from which the same task can be built again, with its name under `task`
     judges: Sequence[Judge]
     # Facts that a finished, unchanged row keeps even if their inputs differ, as after an upgrade.
     lasting_facts: Collection[str] = ()
+    chosen: Collection[str] = ()  # the options that the user gave; the others are our defaults
 
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
         """Every call that the row might need, by the first word of its name."""

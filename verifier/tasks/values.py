@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, Self
 
 from committee.calls.shapes import Broken
+from committee.calls.text import shortened
 from committee.calls.typed_json import holds_over, unique_keys
 
 Scale = tuple[int, int]
@@ -45,6 +46,10 @@ class Unusable(str):
         cell = cls(text)
         cell.advice = advice
         return cell
+
+    @classmethod
+    def error(cls, shown: str) -> Self:
+        return cls.of(shown, f"this cell shows {shortened(shown, 20)}. Fix its formula")
 
 
 class Written(float):

@@ -197,7 +197,7 @@ async def test_mistakes_are_raised_before_any_call(make, server):
         make(timeout=0)
     with pytest.raises(InputError, match="price_unknown"):
         await make(max_cost=1).review("P", "Q")
-    with pytest.raises(InputError, match="'proof': this is empty"):
-        await make().review("P", " ")
+    with pytest.raises(InputError, match="'problem': this is empty"):
+        await make().review(" ", "Q")
 
     assert server.requests == []

@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import json
 import struct
 import sys
 import zipfile
@@ -124,7 +125,7 @@ def write_ods(name, **sheets):
     return name
 
 
-def test_an_ods_has_its_merged_cells_and_its_errors_read(read, caplog):
+def test_an_ods_has_its_merged_cells_and_its_errors_read(read):
     margin, covered = ('table:number-columns-repeated="2"', ""), ("", "")
     merged = ('office:value-type="string" table:number-rows-spanned="2"', "P")
     missing = ('office:value-type="string" office:string-value="" calcext:value-type="error"', "#N/A")
@@ -138,12 +139,11 @@ def test_an_ods_has_its_merged_cells_and_its_errors_read(read, caplog):
         ("b", "P", True),
         ("c", "P", None),
     ]
-    assert "reads as empty" not in caplog.text
     with pytest.raises(InputError, match="row 6, field 'label': this cell shows #N/A"):
         read("b.ods#Bad")
 
 
-def test_an_xls_has_its_merged_cells_and_its_errors_read(read, caplog):
+def test_an_xls_has_its_merged_cells_and_its_errors_read(read):
     proof = "Plain. " * 1500 + "∑ is wide.\n" * 900  # the format stores a long text in pieces
     book = xlwt.Workbook()
     sheet = book.add_sheet("S")
@@ -158,7 +158,6 @@ def test_an_xls_has_its_merged_cells_and_its_errors_read(read, caplog):
         ("7", {"problem": "Is café odd?", "proof": proof}, False),
         ("007", {"problem": "Is café odd?", "proof": "Q"}, True),
     ]
-    assert "reads as empty" not in caplog.text
 
     sheet.write(3, 1, "P")
     sheet.write(3, 2, "Q")
@@ -170,32 +169,102 @@ def test_an_xls_has_its_merged_cells_and_its_errors_read(read, caplog):
         read("rows.xls")
 
 
-def test_an_xlsb_is_read_with_a_warning_about_its_errors(read, caplog):
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        (('table:formula="of:=A1"', ""), "this formula was never worked out"),
+        (
+            ('office:value-type="float" office:value="0" calcext:value-type="error"', "Err:502"),
+            "shows Err:502",
+        ),
+    ],
+)
+def test_an_ods_cell_without_a_value_is_no_empty_answer(read, cell, message):
+    with pytest.raises(InputError, match=f"row 4, field 'proof': .*{message}"):
+        read(write_ods("b.ods", S=[HEADER, ["a", "P", cell, "no"]]))
+
+
+def write_xlsb(rows):
+    """A cell is its text, or the number of an error. The problem is merged down from the second row."""
+
     def record(kind, body=b""):
-        return (
-            (bytes([kind]) if kind < 128 else bytes([kind % 128 + 128, kind // 128]))
-            + bytes([len(body)])
-            + body
-        )
+        return bytes([kind] if kind < 128 else [kind % 128 + 128, kind // 128]) + bytes([len(body)]) + body
 
     def text(value):
         return struct.pack("<I", len(value)) + value.encode("utf-16-le")
 
-    sheet = record(148, struct.pack("<4I", 0, 1, 0, 3)) + record(145)  # its size, and then its cells begin
-    for number, cells in enumerate([HEADER, ["a", "Is café odd?", "Q", "no"]]):
-        sheet += record(0, struct.pack("<I13x", number))
-        sheet += b"".join(record(6, struct.pack("<I4x", at) + text(it)) for at, it in enumerate(cells))
+    def cell(column, value):
+        place = struct.pack("<I4x", column)
+        return record(6, place + text(value)) if isinstance(value, str) else record(3, place + bytes([value]))
+
+    last = len(rows) - 1
+    sheet = record(129) + record(148, struct.pack("<4I", 0, last, 0, 3)) + record(145)
+    for number, cells in enumerate(rows):
+        sheet += record(0, struct.pack("<I13x", number)) + b"".join(cell(*it) for it in enumerate(cells))
+    merged = record(177, struct.pack("<I", 1)) + record(176, struct.pack("<4I", 1, last, 1, 1)) + record(178)
     entry = record(156, struct.pack("<2I", 0, 1) + text("link") + text("S"))
     link = '<Relationships><Relationship Id="link" Target="worksheets/s.bin"/></Relationships>'
     with zipfile.ZipFile("rows.xlsb", "w") as file:
         file.writestr("xl/workbook.bin", entry + record(144) + record(132))
         file.writestr("xl/_rels/workbook.bin.rels", link)
-        file.writestr("xl/worksheets/s.bin", sheet + record(146))
+        file.writestr("xl/worksheets/s.bin", sheet + record(146) + merged + record(130))
+    return "rows.xlsb"
 
-    (row,) = read("rows.xlsb")
 
-    assert (row.id, row.fields, row.label) == ("a", {"problem": "Is café odd?", "proof": "Q"}, False)
-    assert "reads as empty" in caplog.text
+def test_an_xlsb_has_its_merged_cells_and_its_errors_read(read):
+    good = [HEADER, ["a", "Is café odd?", "Q", "no"], ["b", "", "", "yes"]]
+
+    assert [(row.id, row.fields, row.label) for row in read(write_xlsb(good))] == [
+        ("a", {"problem": "Is café odd?", "proof": "Q"}, False),
+        ("b", {"problem": "Is café odd?", "proof": ""}, True),
+    ]
+    with pytest.raises(InputError, match="row 4, field 'proof': this cell shows #N/A"):
+        read(write_xlsb([*good, ["c", "", 0x2A, "no"]]))
+
+
+def write_with_classes(columns, **features):
+    """As Hugging Face's datasets write a table."""
+    described = {"huggingface": json.dumps({"info": {"features": features}})}
+    parquet.write_table(pyarrow.table(columns).replace_schema_metadata(described), "rows.parquet")
+    return "rows.parquet"
+
+
+def classes(*names):
+    return {"names": names, "_type": "ClassLabel"}
+
+
+def test_the_names_of_classes_count_and_not_their_numbers(read):
+    columns = {"problem": ["P"] * 3, "proof": ["Q", "R", "S"], "label": [0, 1, -1]}
+    text = {"dtype": "string", "_type": "Value"}
+
+    rows = read(write_with_classes(columns, proof=text, label=classes("correct", "incorrect")))
+
+    assert [(row.label, row.extra["label"]) for row in rows] == [
+        (True, "correct"),
+        (False, "incorrect"),
+        (None, None),
+    ]
+    with pytest.raises(InputError, match="'sound' is not a label"):
+        read(write_with_classes(columns, label=classes("sound", "flawed")))
+
+
+@pytest.mark.parametrize("kind", ["Sequence", "List"])
+def test_classes_are_named_inside_lists_and_objects(read, kind):
+    columns = {"problem": ["P"], "candidates": [["a", "b"]], "label": [[1, 0]]}
+    columns |= {"about": [{"level": 1, "n": 1}], "notes": [{"by": [0]}]}
+    features = {
+        "label": {"feature": classes("pass", "fail"), "_type": kind},
+        "about": {"level": classes("easy", "hard")},
+        "notes": {"feature": {"by": classes("Ann")}, "_type": "Sequence"},
+    }
+
+    (row,) = read(write_with_classes(columns, **features), task="select")
+
+    assert (row.label, row.extra["about"], row.extra["notes"]) == (
+        [0, 1],
+        {"level": "hard", "n": 1},
+        {"by": ["Ann"]},
+    )
 
 
 def test_parquet_gives_the_values_that_json_would(read):
@@ -237,10 +306,10 @@ def test_parquet_gives_the_values_that_json_would(read):
 
 
 def test_a_fault_in_parquet_is_named_by_its_row_across_groups(read):
-    table = pyarrow.table({"problem": ["P"] * 4, "proof": [b"Q", b"Q", None, b"\xff"]})
+    table = pyarrow.table({"proof": ["Q"] * 4, "problem": [b"P", b"P", None, b"\xff"]})
     parquet.write_table(table, "rows.parquet", row_group_size=2)
 
-    with pytest.raises(InputError, match=r"row 3, field 'proof': this is empty.*\n.*row 4.*not UTF-8"):
+    with pytest.raises(InputError, match=r"row 3, field 'problem': this is empty.*\n.*row 4.*not UTF-8"):
         read("rows.parquet")
     with pytest.raises(InputError, match=r"Cannot read cut\.parquet .* Export it again"):
         read("cut.parquet", Path("rows.parquet").read_bytes()[:-20])
@@ -248,7 +317,7 @@ def test_a_fault_in_parquet_is_named_by_its_row_across_groups(read):
 
 @pytest.mark.parametrize(
     ("module", "start"),
-    [("pyarrow", b"PAR1\x15"), ("python_calamine", b"PK\x03\x04"), ("xlrd", b"\xd0\xcf\x11\xe0")],
+    [("pyarrow", b"PAR1\x15"), ("python_calamine", b"PK\x03\x04")],
 )
 def test_a_missing_extra_names_the_line_that_installs_it(read, monkeypatch, module, start):
     monkeypatch.setitem(sys.modules, module, None)

@@ -28,7 +28,7 @@ OWN_KEYS = '"(version|votes|rounds|weights|decide_at|criteria|ground_truth_note|
 SAVED = {
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
-    "windows": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "comments": lambda text: f"// Ours\n{text[:-1]}, /* last */ }} // end".encode(),
     "fenced": lambda text: f"```json\n{text}\n```".encode(),
     "keys as words": lambda text: re.sub(
@@ -86,13 +86,13 @@ def test_criteria_in_markdown_as_people_type_it(text):
     assert load_rubric("typed.md") == load_rubric(RUBRIC)
 
 
-def test_rules_in_a_legacy_encoding_reach_the_judge(cli, server):
+def test_rules_in_a_legacy_encoding_are_refused(cli, server):
     rules = "Naïve “hand-waving” fails — always."
 
     ran = cli.batch(proofs(1), *SINGLE, "--rules", cli.write("rules.txt", rules.encode("cp1252")))
 
-    assert rules in json.dumps(server.requests[0].body, ensure_ascii=False)
-    assert "rules.txt is not UTF-8, and is read as cp1252, with ï “ ” —." in ran.err
+    assert (ran.code, server.requests) == (2, [])
+    assert "rules.txt, line 1: this is not valid UTF-8. Save it as UTF-8." in ran.err
 
 
 def test_votes_may_be_a_table():

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from committee.calls import encoding as detection
 from committee.calls.errors import InputError
 from committee.calls.shapes import Broken
 from committee.calls.typed_json import plain_json
@@ -84,110 +83,55 @@ def test_a_cell_that_could_be_misread_stays_text(cell):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        ("cp1252", "Is the café\u2019s bill 5? Müller, señor"),
-        ("cp1252", "x² ± 3 at 20°"),
-        ("cp1252", "Sýnið að summa tveggja sléttra talna sé slétt"),
-        ("cp1254", "\u0130ki çift say\u0131n\u0131n toplam\u0131n\u0131n çift olduğunu gösteriniz"),
-        ("cp1250", "Wykaż, że suma dwóch liczb parzystych jest liczbą parzystą"),
-        ("cp1252", "By the theorem of Novotný the claim holds"),
-        ("cp1252", "Låt a och b vara udda tal. Då är påståendet sant för alla heltal"),
-        ("cp1252", "Väite pätee kaikille luvuille, sillä tämä on selvää"),
-        ("cp1252", "By Hölder\u2019s inequality, x² ± y < 1"),
-        ("cp1250", "Důkaz je správný pro všechna čísla"),
-        ("cp1250", "Az állítás minden egész számra teljesül, sőt erősebb"),
-        ("cp1251", "Докажите, что сумма двух нечётных чисел чётна"),
-        ("cp932", "二つの奇数の和は偶数であることを証明せよ。"),
-        ("gbk", "证明两个奇数的和是偶数。我们可以这样做"),
-        ("mac_roman", "Démontrer que la somme résulte de la définition, où n est égal à"),
-        ("mac_roman", "Die Lösung läßt sich für größere Zahlen überprüfen, wählen wir zunächst fünf"),
-        ("mac_roman", "La función es continua, así que la solución es única"),
-        ("cp1252", "The angles are 60º, 30º and 90º"),
-        ("cp1252", "By É. Cartan and Évariste Galois"),
-        ("cp1252", "By Gauß, take ¼ and ¾, so x² > 0 and abc³ = 1"),
-        ("cp1252", "Quindi x² è positivo. L\u2019angolo è di 90°. Può essere y³. L\u2019unità è ½"),
-        ("cp1252", "Tile the 8 \xd7 8 board with 2 \xd7 1 dominoes"),
-        ("cp1252", "So 12 ÷ 4 = 3, and x = ± 1"),
-        ("cp1252", "Then width\xd7height is x³ + y³"),
-        ("cp1252", "Take 3 \xd7 4 \xd7 5 \xd7 6 cells, à la Ångström"),
-        ("cp1250", "2 \xd7 3 \xd7 4 \xd7 5 \xd7 6 \xd7 7 \xd7 8 jest liczbą parzystą, więc równanie"),
-        ("mac_roman", "For all x ≥ 0 we have f(x) ≤ √2, since a ≠ b"),
-        ("mac_roman", "Let\u2019s call n “good”, as Hölder did"),
-        ("cp932", "Let x ∈ A, so that AB ⊥ CD"),
-        ("gbk", "In △ABC, ∠A = 60° and θ + β = π"),
+        ("cp1253", "Let ε > 0"),
+        ("cp1252", "A naïve bound: x² ± 3"),
+        ("mac_roman", "For all x ≥ 0 we have f(x) ≤ √2"),
+        ("shift_jis", "二つの奇数の和は偶数である。"),
     ],
 )
-def test_a_legacy_encoding_is_read_among_much_english_with_a_warning(read, caplog, encoding, text):
-    (row,) = read(
-        "rows.csv", f'problem,proof\n"{text}",{"Let n be an odd integer. " * 20}\n'.encode(encoding)
-    )
+def test_a_legacy_code_page_is_read_only_as_it_is_named(read, caplog, encoding, text):
+    content = f"problem,proof\nP,Q\nP,{text}\n".encode(encoding)
 
-    assert row.fields["problem"] == text
-    assert "rows.csv is not UTF-8" in caplog.text
+    with pytest.raises(InputError, match=r'line 3: this is not valid UTF-8.*"CSV UTF-8".*--encoding'):
+        read("rows.csv", content)
+    assert [row.fields["proof"] for row in read("rows.csv", encoding=encoding)] == ["Q", text]
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("other", ["cp1253", "utf-8", "utf-16"])
+def test_of_two_files_the_encoding_is_for_those_that_are_not_unicode(read, other):
+    Path("more.csv").write_text("id,problem\n1,Find δ\n", encoding=other)
+    content = "id,proof\n1,Let ε > 0\n".encode("cp1253")
+
+    (row,) = read("rows.csv", content, encoding="cp1253", join=Path("more.csv"), on="id")
+
+    assert row.fields == {"problem": "Find δ", "proof": "Let ε > 0"}
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        (CSV, "klingon", "--encoding 'klingon' is not known"),
+        (CSV, "base64", "--encoding 'base64' is not known"),
+        (CSV, "ascii", "line 2: this is not valid ascii"),
+        (b"PAR1\x15", "cp1252", "Leave out --encoding"),
+    ],
+)
+def test_an_encoding_that_does_not_fit_is_refused(read, content, encoding, message):
+    with pytest.raises(InputError, match=message):
+        read("rows", content, encoding=encoding)
+
+
+def test_what_a_cell_holds_does_not_choose_the_encoding(read):
+    dump = "a\0" * 500
+
+    assert read("rows.csv", f"problem,proof\nP,{dump}\n")[0].fields["proof"] == dump
 
 
 def test_unmarked_utf_16_of_mostly_other_scripts_is_read(read):
     text = "证明两个奇数的和是偶数" * 9
 
     assert read("rows.csv", f"problem,proof\nP,{text}\n".encode("utf-16-le"))[0].fields["proof"] == text
-
-
-@pytest.mark.parametrize("text", ["Démontrer le théorème précédent", "Докажите, что сумма чётна"])
-def test_damaged_utf_8_is_not_taken_for_chinese_or_japanese(read, text):
-    content = f'problem,proof\nP,"{text}"\n'.encode() + "Q,It\u2019s even\n".encode("cp1252")
-
-    with pytest.raises(InputError, match="line 3: this is not valid UTF-8"):
-        read("rows.csv", content)
-
-
-def test_a_chinese_word_that_is_utf_8_by_chance_is_no_damage_but_a_whole_sentence_is(read):
-    proofs = ["证明两个奇数的和是偶数。我们可以这样做"] * 30 + ["提交"]
-    content = "".join(f"P,{proof}\n" for proof in proofs).encode("gbk")
-
-    assert [row.fields["proof"] for row in read("rows.csv", b"problem,proof\n" + content)] == proofs
-    with pytest.raises(InputError, match="this is not valid UTF-8"):
-        read("rows.csv", b"problem,proof\n" + content + "P,两个奇数的和是偶数\n".encode())
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text", "by_chance"),
-    [
-        ("mac_roman", "Démontrer que la somme résulte de la définition", "Donc l\u2019équation"),
-        ("cp1250", "Důkaz je správný pro všechna čísla", "Pro n = 1 to plyne zvlášť"),
-        ("cp1251", "Доведіть, що сума двох непарних чисел є парною", "\u041d\u0456"),
-        ("cp1252", "Then x² is even", "So 2\xd7½ = 1"),
-    ],
-)
-def test_a_line_that_is_utf_8_by_chance_is_no_damage(read, encoding, text, by_chance):
-    by_chance.encode(encoding).decode("utf-8")
-
-    rows = read("rows.csv", f'problem,proof\nP,"{text}"\nQ,{by_chance}\n'.encode(encoding))
-
-    assert [row.fields["proof"] for row in rows] == [text, by_chance]
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("cp932", "二つの奇数の和は偶数であることを証明せよ。"),
-        ("gbk", "证明两个奇数的和是偶数。我们可以这样做"),
-    ],
-)
-def test_an_asian_file_reads_the_same_wherever_a_chunk_ends(read, monkeypatch, name, text):
-    content = ("problem,proof\n" + f"{text},Let n be odd\n" * 20).encode(name)
-
-    for chunk in range(300, 310):
-        monkeypatch.setattr(detection, "_CHUNK", chunk)
-        assert {row.fields["problem"] for row in read("rows.csv", content)} == {text}
-
-
-@pytest.mark.parametrize(
-    "rows", ["P,\u05db\u05df\nQ,\u05dc\u05d0", "P,Let \u03f5 > 0\nQ,R", "P,x\u0304\nQ,R", "P,a\u1d62\nQ,R"]
-)
-def test_damage_among_a_few_rarer_letters_is_refused(read, rows):
-    content = f"problem,proof\n{rows}\n".encode() + b"R,It\x92s even\n"
-
-    with pytest.raises(InputError, match="line 4: this is not valid UTF-8"):
-        read("rows.csv", content)
 
 
 def test_damage_far_from_the_symbols_of_a_utf_8_file_is_refused(read):
@@ -366,15 +310,6 @@ def test_na_is_a_gap_in_any_setting_and_is_pointed_out_in_optional_text(read, ca
     assert row.fields == {"problem": "P", "answer": "NA", "reference_solution": "NA"}
     (warning,) = caplog.messages
     assert "line 2, field 'reference_solution': judges see NA as text" in warning
-
-
-def test_a_chinese_line_that_is_also_utf_8_is_read_but_one_in_utf_8_is_refused(read):
-    proof = "证明两个奇数的和是偶数。我们可以这样做\n同时 $x > 0$\n由归纳法可知结论显然正确"
-    content = f'problem,proof\nP,"{proof}"\n'.encode("gbk")
-
-    assert read("rows.csv", content)[0].fields["proof"] == proof
-    with pytest.raises(InputError, match="not valid UTF-8"):
-        read("rows.csv", content + "P,证明\n".encode())
 
 
 @pytest.mark.parametrize("index", [[0, 1, 0], [["a", 0], ["a", 1], ["b", 0]]], ids=["concat", "levels"])

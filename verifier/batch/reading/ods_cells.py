@@ -1,4 +1,4 @@
-"""What calamine does not tell of an ods sheet: its errors, which it reads as empty, and its merged cells."""
+"""What calamine does not tell of an ods sheet: its merged cells, and some that have no true value."""
 
 import itertools
 import zipfile
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import IO
 from xml.etree import ElementTree
 
-from verifier.batch.reading.xlsx_errors import Place, shown_error
+from verifier.batch.reading.xlsx_formulas import Place, without_result
+from verifier.tasks.values import Unusable
 
 Merge = tuple[Place, Place]  # the first cell and the last
 
@@ -26,10 +27,20 @@ def errors_and_merges(file: IO[bytes], sheet: str) -> tuple[dict[Place, str], li
             for rows, columns, cell in _cells(xml, sheet):
                 if (height := _count(cell, "number-rows-spanned")) > 1:
                     merges += [((rows[0], column), (rows[0] + height - 1, column)) for column in columns]
-                if "error" in _values(cell, "value-type"):
-                    shown = shown_error(cell.findtext("{*}p"))
-                    errors |= dict.fromkeys(itertools.product(rows, columns), shown)
+                if unusable := _fault(cell):
+                    errors |= dict.fromkeys(itertools.product(rows, columns), unusable)
     return errors, merges
+
+
+def _fault(cell: ElementTree.Element) -> Unusable | None:
+    """calamine reads an error that is stored beside a number as that number."""
+    kinds = _values(cell, "value-type")
+    if "error" in kinds:
+        return Unusable.error(cell.findtext("{*}p") or "#N/A")
+    # A result that is empty text has no type either, but it has a paragraph.
+    if not kinds and cell.find("{*}p") is None and (formulas := _values(cell, "formula")):
+        return without_result(formulas[0])
+    return None
 
 
 def _cells(xml: IO[bytes], sheet: str) -> Iterator[tuple[range, range, ElementTree.Element]]:

@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import json
 import os
 from collections.abc import Iterator
 from decimal import Decimal
@@ -33,19 +34,52 @@ def parquet_records(file: IO[bytes], path: Path) -> Iterator[Entry]:
     if sum(group.total_byte_size for group in groups) > most:  # the least it can give, known without reading
         raise unpacks_too_large(path, most)
     names, number = Header(table.schema_arrow.names, str(path)).names, 0
+    features = _features(table.schema_arrow)
     for index, group in enumerate(groups):
         if _is_blank(group, table.schema):
             number += group.num_rows
             continue
         at_once = min(max(1, _BYTES_AT_ONCE * group.num_rows // max(1, group.total_byte_size)), 256)
         for batch in table.iter_batches(at_once, [index], use_threads=False):
-            columns = [_as_python(column) for column in batch.columns]
+            columns = [
+                _with_class_names(_as_python(column), [features.get(name)])
+                for name, column in zip(batch.schema.names, batch.columns, strict=True)
+            ]
             for cells in zip(*columns, strict=True):
                 number += 1
                 row = _Row(f"{path}, row {number}")
                 record = {name: row.plain(cell) for name, cell in zip(names, cells, strict=True)}
                 if any(cell not in (None, "") for cell in record.values()):
                     yield number, record
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    """How Hugging Face's datasets describe the columns that hold a `ClassLabel`."""
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = (described.get("info") or {}).get("features") or {}
+    return {name: feature for name, feature in features.items() if '"ClassLabel"' in json.dumps(feature)}
+
+
+def _with_class_names(value: Any, feature: Any) -> Any:
+    """A class is stored as its place in a list of names, so 0 may well mean "correct". -1 is no class."""
+    if isinstance(feature, list) and isinstance(value, list):
+        return [_with_class_names(item, feature[0]) for item in value] if feature[0] else value
+    if not isinstance(feature, dict) or value is None:
+        return value
+    if (kind := feature.get("_type")) == "ClassLabel":
+        if not isinstance(value, int):
+            return value
+        if value >= len(feature["names"]):
+            return Unusable.of(str(value), f"the class {value} has no name in the file. Export it again")
+        return None if value < 0 else feature["names"][value]
+    if isinstance(kind, str) and "feature" in feature:
+        inner = feature["feature"]
+        # A sequence of objects is stored as one object of lists.
+        feature = {key: [part] for key, part in inner.items()} if isinstance(value, dict) else [inner]
+        return _with_class_names(value, feature)
+    if isinstance(value, dict):
+        return {key: _with_class_names(item, feature.get(key)) for key, item in value.items()}
+    return value
 
 
 def _is_blank(group: Any, schema: Any) -> bool:

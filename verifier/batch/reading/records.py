@@ -3,7 +3,6 @@
 import errno
 import gzip
 import io
-import logging
 import os
 import re
 import stat
@@ -13,28 +12,37 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from committee.calls.encoding import encoding_of, undecodable
+from committee.calls.encoding import encoding_of, first_bad_line, undecodable
 from committee.calls.errors import InputError
 from verifier.batch.reading.csv_records import csv_records
 from verifier.batch.reading.json_records import json_records
 from verifier.batch.reading.limits import most_unpacked, unpacks_too_large
 from verifier.batch.reading.tables import Expected, Records
 
-log = logging.getLogger(__name__)
-
 _GZIP, _PARQUET, _ZIP, _XLS = b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _STARTS_AS_JSON = re.compile(r'(?:\s|(?://|#|```).*\n)*(?:\[\s*)?\{\s*"')
+# Half a surrogate pair is a fault of the row that holds it, and not of the file.
+_ERRORS = "surrogatepass"
+
+
+class Encoding(NamedTuple):
+    """What `--encoding` says. Where it `is_shared` by two files, it is for those that are not UTF-8."""
+
+    name: str | None
+    is_shared: bool
 
 
 @contextmanager
-def open_records(path: Path, expected: Expected) -> Iterator[Records]:
-    """A path may end in `#` and the name of a workbook's sheet."""
+def open_records(path: Path, expected: Expected, encoding: Encoding | None = None) -> Iterator[Records]:
+    """A path may end in `#` and a sheet's name. `encoding` is None where the command has no such flag."""
     path, sheet = _file_and_sheet(path)
     with ExitStack() as stack:
         file = _opened(path, stack)
         head = _head(file)
+        if head.startswith((_ZIP, _XLS, _PARQUET)) and encoding and encoding.name and not encoding.is_shared:
+            raise InputError("invalid_option", f"{path} is not a text file. Leave out --encoding.")
         if head.startswith((_ZIP, _XLS)):
             yield _workbook(file, path, expected, sheet, stack)
         elif sheet:
@@ -42,12 +50,26 @@ def open_records(path: Path, expected: Expected) -> Iterator[Records]:
         elif head.startswith(_PARQUET):
             yield _parquet(file, path, stack)
         else:
-            encoding = encoding_of(file, path)
-            text = stack.enter_context(io.TextIOWrapper(file, encoding=encoding, newline=""))
+            codec = _codec(file, path, encoding)
+            text = stack.enter_context(io.TextIOWrapper(file, codec, _ERRORS, newline=""))
             try:
                 yield _text(text, path, expected)
             except UnicodeError:
-                raise undecodable(path, encoding) from None
+                advice = 'Save it as UTF-8 (in Excel, "CSV UTF-8")'
+                if encoding:
+                    advice += ", or name its encoding to the batch command, as in --encoding cp1252"
+                raise undecodable(path, first_bad_line(file, codec, _ERRORS), codec, f"{advice}.") from None
+
+
+def _codec(file: IO[bytes], path: Path, encoding: Encoding | None) -> str:
+    named = encoding.name if encoding else None
+    if named and encoding and encoding.is_shared and _is_utf8_beyond_ascii(file):
+        named = None
+    return encoding_of(file, path, named)
+
+
+def _is_utf8_beyond_ascii(file: IO[bytes]) -> bool:
+    return bool(first_bad_line(file, "ascii")) and not first_bad_line(file, "utf-8", _ERRORS)
 
 
 def _file_and_sheet(path: Path) -> tuple[Path, str]:
@@ -105,13 +127,8 @@ def _workbook(file: IO[bytes], path: Path, expected: Expected, sheet: str, stack
     from verifier.batch.reading.sheets import sheet_records
 
     _check_installed("python_calamine", path)
-    if _head(file).startswith(_XLS):
-        _check_installed("xlrd", path)
     read = stack.enter_context(closing(read_apart(sheet_records, file, path, expected, sheet)))
-    name, shows_errors = next(read)
-    if not shows_errors:
-        log.warning("In %s, a cell with an error such as #N/A reads as empty. In xlsx it would not.", path)
-    return Records(f"{path}, sheet {name!r}, row", read)
+    return Records(f"{path}, sheet {next(read)!r}, row", read)
 
 
 def _parquet(file: IO[bytes], path: Path, stack: ExitStack) -> Records:

@@ -3,7 +3,8 @@
 import datetime
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -12,8 +13,7 @@ from committee.calls.text import plain_name, shortened
 from verifier.batch.reading.limits import HEADER_WITHIN, ROW_CHARACTERS, row_too_large
 from verifier.batch.reading.ods_cells import Merge, errors_and_merges
 from verifier.batch.reading.tables import Expected, Header
-from verifier.batch.reading.xls_errors import error_cells
-from verifier.batch.reading.xlsx_errors import Place, cells_without_value
+from verifier.batch.reading.xlsx_formulas import Place, formulas_without_result
 from verifier.tasks.values import Unusable
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ _CUT = f"this fills all {_FULL_CELL:,} characters of a cell, so it was probably 
 
 
 def sheet_records(file: IO[bytes], path: Path, expected: Expected, wanted: str) -> Iterator[Any]:
-    """First the sheet's name and whether its errors can be seen, and then each record with its row."""
+    """First the sheet's name, and then each record with its row."""
     sheet = _choose(_workbook(file, path), path, expected, wanted)
-    unusable, merges = _errors_and_merges(file, sheet)
-    yield sheet.name, unusable is not None
+    unusable, merges = _unusable_and_merges(file, sheet)
+    yield sheet.name
     source, (_, start) = f"{path}, sheet {sheet.name!r}, row", _find_header(sheet, expected, merges)
     header: Header | None = None
-    for number, cells in _rows(sheet, unusable or {}, merges or (), start):
+    for number, cells in _rows(sheet, unusable, merges, start):
         if sum(map(len, cells)) > ROW_CHARACTERS:
             raise row_too_large(f"{source} {number}")
         if header is None:
@@ -39,14 +39,19 @@ def sheet_records(file: IO[bytes], path: Path, expected: Expected, wanted: str) 
             yield number, header.record(cells)
 
 
-def _errors_and_merges(
-    file: IO[bytes], sheet: "CalamineSheet"
-) -> tuple[dict[Place, str] | None, Iterable[Merge] | None]:
-    """calamine hides the errors of every format, so each has its own way to them. xlsb has none."""
-    if (in_xls := error_cells(file, sheet.name)) is not None:
-        return in_xls, sheet.merged_cell_ranges
+def _unusable_and_merges(file: IO[bytes], sheet: "CalamineSheet") -> tuple[dict[Place, str], Iterable[Merge]]:
+    """The cells that calamine would give a value which they do not have, and the merged ones."""
     in_ods = errors_and_merges(file, sheet.name)
-    return in_ods or (cells_without_value(file, sheet.name), sheet.merged_cell_ranges)
+    return in_ods or (formulas_without_result(file, sheet.name), _merges(sheet))
+
+
+def _merges(sheet: "CalamineSheet") -> Iterable[Merge]:
+    from python_calamine import MergedCellsNotLoaded, MergedCellsNotSupported
+
+    try:
+        return sheet.merged_cell_ranges
+    except (MergedCellsNotLoaded, MergedCellsNotSupported):  # in ods
+        return ()
 
 
 def _workbook(file: IO[bytes], path: Path) -> "CalamineWorkbook":
@@ -60,10 +65,12 @@ def _workbook(file: IO[bytes], path: Path) -> "CalamineWorkbook":
 
 
 def _sheet(book: "CalamineWorkbook", name: str, path: Path) -> "CalamineSheet":
-    from python_calamine import CalamineError
+    from python_calamine import CalamineError, MergedCellsNotSupported
 
     try:
-        return book.get_sheet_by_name(name)
+        with suppress(MergedCellsNotSupported):  # in ods
+            return book.get_sheet_by_name(name, load_merged_cells=True)
+        return book.get_sheet_by_name(name, load_merged_cells=False)
     except CalamineError as error:
         message = f"{path}, sheet {name!r}: this cannot be read ({shortened(str(error))})."
         advice = "Look for a stray cell far from the table, or save the rows as CSV."
@@ -96,7 +103,7 @@ def _find_header(
     sheet: "CalamineSheet", expected: Expected, merges: Iterable[Merge] | None = None
 ) -> tuple[tuple[bool, int], int]:
     """The merit and the number of the first row that names the most of what is expected."""
-    head = itertools.islice(_rows(sheet, {}, merges or sheet.merged_cell_ranges or (), 1), HEADER_WITHIN)
+    head = itertools.islice(_rows(sheet, {}, merges or _merges(sheet), 1), HEADER_WITHIN)
     merits = ((expected.merit(cells), number) for number, cells in head)
     return max(merits, key=lambda found: found[0], default=((False, -1), 1))
 
@@ -113,7 +120,8 @@ def _rows(
         if 0 <= column - left < sheet.width:
             merges[top].append((column - left, bottom))
     from_above: dict[int, tuple[str, int]] = {}
-    for index, values in enumerate(sheet.iter_rows()):
+    stored: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+    for index, values in enumerate(stored):
         cells = [
             _as_text(value) if (index, column) not in unusable else unusable[index, column]
             for column, value in enumerate(values, start=left)
@@ -136,4 +144,8 @@ def _as_text(value: object) -> str:
         return str(int(value))  # such as an id of 16 digits
     if isinstance(value, float):
         return f"{value:.15g}"  # all the digits that a spreadsheet shows, so 0.1 + 0.2 is 0.3
-    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    from python_calamine import CellError
+
+    return Unusable.error(value.value) if isinstance(value, CellError) else str(value)

@@ -1,5 +1,6 @@
 """Checking a whole input before anything is paid for, and holding it on disk, not in memory."""
 
+import io
 import itertools
 import pickle
 import re
@@ -15,7 +16,7 @@ from committee.calls.errors import InputError
 from committee.calls.text import plain_name, shortened, text_digest
 from verifier.batch.reading.columns import RowMaker, as_text, find_column, is_missing
 from verifier.batch.reading.groups import RUN_COLUMNS, Groups
-from verifier.batch.reading.records import open_records
+from verifier.batch.reading.records import Encoding, open_records
 from verifier.batch.reading.tables import Entry, Expected, Records
 from verifier.batch.rows import Row
 from verifier.tasks.task import RowReader
@@ -39,6 +40,7 @@ class InputOptions:
     sample: int | None = None
     group_by: str | None = None
     records: Callable[[Path], Iterator[dict[str, Any]]] | None = None  # for an input that is not a table
+    encoding: str | None = None  # of a text file without a byte-order mark
 
     def __post_init__(self) -> None:
         if bool(self.join) != bool(self.on):
@@ -46,6 +48,16 @@ class InputOptions:
         for flag, count in (("--limit", self.limit), ("--sample", self.sample)):
             if count is not None and not 1 <= count <= 10**12:
                 raise InputError("invalid_option", f"{flag} is {count}. Give a number of rows, 1 to 10^12.")
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), self.encoding)
+            except (LookupError, ValueError):
+                message = f"--encoding {shortened(self.encoding, 40)!r} is not known."
+                raise InputError(
+                    "invalid_option", f"{message} Give a name such as cp1252 or shift_jis."
+                ) from None
+            if self.records:
+                raise InputError("invalid_option", f"{self.path} is not a text file. Leave out --encoding.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +100,10 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
     maker = RowMaker(task, groups.renamed if groups else options.fields, path.parent)
     keys = [key for key in (options.on, options.group_by) if key]
     known = [*maker.wanted.values(), *(RUN_COLUMNS if groups else ())]
+    encoding = Encoding(options.encoding, is_shared=bool(options.join))
     if options.join and options.on:
         brought = [name for name in known if name != "id"]  # that table's index does not name our rows
-        _stage_join(db, options.join, options.on, Expected.of([options.on], brought, [options.on]))
+        _stage_join(db, options.join, options.on, Expected.of([options.on], brought, [options.on]), encoding)
 
     def keep(record: dict[str, Any], source: str, line: int) -> None:
         row = maker.make(record, source, line)
@@ -115,7 +128,10 @@ def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> Ro
 
     own = options.records and nullcontext(Records(f"{path}, entry", enumerate(options.records(path), 1)))
     single = ["problem", maker.wanted.get("problem"), *keys]  # a withheld problem is still one to a row
-    with own or open_records(path, Expected.of(keys or maker.needed, known, single)) as (source, entries):
+    with own or open_records(path, Expected.of(keys or maker.needed, known, single), encoding) as (
+        source,
+        entries,
+    ):
         if not _take_all(itertools.islice(entries, None if groups else options.limit), take):
             raise InputError("no_rows", f"{path} holds no rows. Check the file.")
     if groups:
@@ -168,8 +184,8 @@ def _join_key(record: Mapping[str, Any], on: str, where: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", _key(record, on, where)))
 
 
-def _stage_join(db: sqlite3.Connection, path: Path, on: str, expected: Expected) -> None:
-    with open_records(path, expected) as (source, entries):
+def _stage_join(db: sqlite3.Connection, path: Path, on: str, expected: Expected, encoding: Encoding) -> None:
+    with open_records(path, expected, encoding) as (source, entries):
         for line, record in entries:
             key = _join_key(record, on, where := f"{source} {line}")
             if first := db.execute("SELECT line FROM joined WHERE key = ?", (key,)).fetchone():

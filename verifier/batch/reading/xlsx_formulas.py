@@ -1,25 +1,23 @@
-"""The cells of an xlsx sheet that have no true value. calamine reads them as empty or as 0."""
+"""The formulas of an xlsx sheet that were never worked out. calamine reads them as empty or as 0."""
 
 import zipfile
 from typing import IO
 from xml.etree import ElementTree
 
-from committee.calls.text import shortened
 from verifier.tasks.values import Unusable
 
 Place = tuple[int, int]  # a row and a column, from 0
 
 _WORKBOOK = "xl/workbook.xml"
-_NOT_WORKED_OUT = "this formula was never worked out. Open the file in a spreadsheet and save it"
 
 
-def cells_without_value(file: IO[bytes], sheet: str) -> dict[Place, str] | None:
-    """None for a workbook of another format."""
+def formulas_without_result(file: IO[bytes], sheet: str) -> dict[Place, str]:
+    """Empty for a workbook of another format."""
     if not zipfile.is_zipfile(file):
-        return None
+        return {}
     with zipfile.ZipFile(file) as archive:
         if _WORKBOOK not in archive.namelist():
-            return None
+            return {}
         book = ElementTree.fromstring(archive.read(_WORKBOOK))
         # A program that cannot calculate stores 0 for each formula, and leaves this note to the next one.
         is_stale = any(it.get("fullCalcOnLoad") in ("1", "true") for it in book.iterfind("{*}calcPr"))
@@ -27,8 +25,10 @@ def cells_without_value(file: IO[bytes], sheet: str) -> dict[Place, str] | None:
             return _scan(xml, is_stale=is_stale)
 
 
-def shown_error(text: str | None) -> Unusable:
-    return Unusable.of(error := text or "#N/A", f"this cell shows {shortened(error, 20)}. Mend it")
+def without_result(formula: str) -> Unusable:
+    return Unusable.of(
+        formula, "this formula was never worked out. Open the file in a spreadsheet and save it"
+    )
 
 
 def _member(archive: zipfile.ZipFile, book: ElementTree.Element, sheet: str) -> str:
@@ -56,10 +56,12 @@ def _scan(xml: IO[bytes], *, is_stale: bool) -> dict[Place, str]:
 def _fault(cell: ElementTree.Element, *, is_stale: bool) -> Unusable | None:
     namespace, kind = cell.tag.removesuffix("c"), cell.get("t", "n")
     value, formula = cell.findtext(f"{namespace}v"), cell.findtext(f"{namespace}f")
-    if kind == "e":
-        return shown_error(value)
-    if formula is not None and kind == "n" and (not value or (is_stale and value == "0")):
-        return Unusable.of(f"={formula}", _NOT_WORKED_OUT)
+    if (
+        formula is not None
+        and kind != "inlineStr"
+        and (value is None or (kind == "n" and (not value or (is_stale and value == "0"))))
+    ):
+        return without_result(f"={formula}")
     return None
 
 
