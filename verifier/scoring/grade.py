@@ -1,7 +1,6 @@
 """A mark on the user's own scale, against their own rubric."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from committee.calls.call import Run
@@ -9,8 +8,9 @@ from committee.calls.model import Model
 from committee.calls.shapes import Broken
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import Intake, Work
+from verifier.scoring.labels import GradeLabels, Terms, read_grade_label
 from verifier.scoring.marker import Marker
-from verifier.scoring.marking import mark_of
+from verifier.scoring.marking import check_levels, check_one_span, lowest_marking, mark_of
 from verifier.scoring.results import Mark
 from verifier.scoring.rubric import Rubric, rubric_of
 from verifier.scoring.sheets import wording
@@ -18,7 +18,6 @@ from verifier.scoring.summaries import MarkSummary
 from verifier.scoring.task import Reader, ScoringRow, ScoringTask
 from verifier.tasks import values
 from verifier.tasks.task import Fields, Planned
-from verifier.tasks.verdicts import read_verdict_label
 
 _USUAL_SCALE = (0, 10)
 
@@ -35,6 +34,7 @@ class GradeRow(ScoringRow):
 class GradeTask(ScoringTask[Mark]):
     name = "grade"
     row_model = GradeRow
+    answer_fields = ("answer",)
 
     def readers(self, intake: Intake) -> dict[str, Reader]:
         return super().readers(intake) | {
@@ -52,46 +52,50 @@ class GradeTask(ScoringTask[Mark]):
         return super().rubric(fields)
 
     def check(self, fields: Fields) -> None:
+        if not (fields.get("scale") or self.settings.scale):
+            check_one_span(self.rubric(fields).criteria)
+        self.check_on_scale(fields)
+
+    def check_on_scale(self, fields: Fields) -> None:
         low, high = self.scale(fields)
         if (pass_at := self.pass_at(fields)) is not None and not low <= pass_at <= high:
             advice = (
                 f"The pass mark {pass_at:g} is not on the scale {low}..{high}. Change --pass-at or --scale."
             )
             raise Broken("invalid_scale", advice, "pass_at")
-        for criterion in self.rubric(fields).criteria:
-            if outside := [mark for mark, _ in criterion.levels if not low <= mark <= high]:
-                advice = f"{criterion.id} describes the mark {outside[0]}, outside the scale {low}..{high}."
-                raise Broken("invalid_scale", f"{advice} Change that level, or --scale.", "criteria")
+        check_levels(self.rubric(fields).criteria, (low, high))
 
     def read_label(self, value: object, fields: Fields) -> float | bool:
         """A mark, or only whether the answer should pass."""
-        low, high = self.scale(fields)
-        with suppress(Broken):
-            if low <= (mark := values.number(value)) <= high:
-                return mark
-            raise ValueError(f"Write a mark from {low} to {high}, or give the labels' scale with --scale")
-        try:
-            passes = read_verdict_label(value)
-        except ValueError:
-            raise ValueError(f"Write a mark from {low} to {high}, or true or false") from None
-        if self.pass_at(fields) is None:
-            raise ValueError(f"Write a mark from {low} to {high}, or give --pass-at to compare it with")
-        return passes
+        return read_grade_label(value, self._terms(fields))
+
+    def label_column(self) -> GradeLabels:
+        return GradeLabels(self._terms)
 
     def stages(self, fields: Fields) -> int:
-        return min(2, self.repeats(fields))  # the first repeat, then the others
+        return min(2, self._questions(fields))  # the first repeat, then the others
 
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
-        repeats = self.repeats(fields)
-        return {seat: Planned(judge, repeats, False) for seat, judge in self.settings.seats.items()}
+        count = self._questions(fields)
+        return {seat: Planned(judge, count, False) for seat, judge in self.settings.seats.items()}
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Mark:
+        if self.is_unanswered(fields["answer"]):
+            return self.lowest_mark(fields)
         marker = self.marker(fields)
         found = await marker.mark(
             run, models, Exhibit(fields["answer"], fields["problem"]), self.repeats(fields)
         )
         markings, dropped = [one.answer for one in found], max(one.dropped[0] for one in found)
-        return mark_of(markings, marker.criteria, marker.scale, self.pass_at(fields), dropped)
+        return mark_of(
+            markings, marker.criteria, marker.scale, self.pass_at(fields), dropped, self.settings.version
+        )
+
+    def lowest_mark(self, fields: Fields) -> Mark:
+        """The mark of an empty answer, in the shape that the judges' marks would have."""
+        criteria, scale = self.rubric(fields).criteria, self.scale(fields)
+        markings = [lowest_marking(criteria, scale)] * self.repeats(fields) * len(self.settings.seats)
+        return mark_of(markings, criteria, scale, self.pass_at(fields), 0, self.settings.version)
 
     def marker(self, fields: Fields, *, may_abstain: bool = False) -> Marker:
         rubric = self.rubric(fields)
@@ -102,11 +106,16 @@ class GradeTask(ScoringTask[Mark]):
         return MarkSummary()
 
     def scale(self, fields: Fields) -> values.Scale:
-        """Where none is given, the one that the rubric's levels span."""
-        if given := fields.get("scale") or self.settings.scale:
-            return given[0], given[1]
-        return self.rubric(fields).span or _USUAL_SCALE
+        return self._terms(fields).scale or _USUAL_SCALE
 
     def pass_at(self, fields: Fields) -> float | None:
         pass_at: float | None = fields.get("pass_at", self.settings.pass_at)
         return pass_at
+
+    def _terms(self, fields: Fields) -> Terms:
+        """Where no scale is given, it is the one that the rubric's levels span."""
+        given = fields.get("scale") or self.settings.scale
+        return Terms((given[0], given[1]) if given else self.rubric(fields).span, self.pass_at(fields))
+
+    def _questions(self, fields: Fields) -> int:
+        return 0 if self.is_unanswered(fields["answer"]) else self.repeats(fields)

@@ -9,11 +9,13 @@ from typing import Any
 from committee.calls.call import Schema
 from committee.calls.errors import InvalidReply
 from committee.calls.nodes import closed_object, nullable, string
+from committee.calls.shapes import Broken
 from committee.calls.text import encodable, shortened
 from verifier.scoring.results import CriterionMark, Mark
 from verifier.scoring.rubric import Criterion
 from verifier.tasks.values import Scale
 
+_EMPTY = "The answer is empty."
 _REASON_CHARACTERS = 2000
 _MOST_LISTED_MARKS = 21  # providers limit how many enum values a schema has in all
 
@@ -77,12 +79,36 @@ def _reason(value: object, path: str) -> str:
     return encodable(value)
 
 
+def lowest_marking(criteria: Sequence[Criterion], scale: Scale) -> Marking:
+    """What an empty answer earns."""
+    return Marking((scale[0],) * len(criteria), (_EMPTY,) * len(criteria), _EMPTY)
+
+
+def check_levels(criteria: Sequence[Criterion], scale: Scale) -> None:
+    """Raises `Broken` for a level that is not on the scale."""
+    low, high = scale
+    for criterion in criteria:
+        if outside := [mark for mark, _ in criterion.levels if not low <= mark <= high]:
+            advice = f"{criterion.id} describes the mark {outside[0]}, outside the scale {low}..{high}."
+            raise Broken("invalid_scale", f"{advice} Change that level, or --scale.", "criteria")
+
+
+def check_one_span(criteria: Sequence[Criterion]) -> None:
+    """Where levels set the scale. Raises `Broken` if one criterion's best would be another's middle."""
+    spans = {(one.levels[0][0], one.levels[-1][0]): one.id for one in criteria if len(one.levels) > 1}
+    if len(spans) > 1:
+        listed = " and ".join(f"{name} has {low}..{high}" for (low, high), name in [*spans.items()][:2])
+        advice = "Give them the same ends and use weights, or name the scale of all with --scale."
+        raise Broken("invalid_scale", f"Criteria share one scale, but {listed}. {advice}", "criteria")
+
+
 def mark_of(
     markings: Sequence[Marking],
     criteria: Sequence[Criterion],
     scale: Scale,
     pass_at: float | None,
     dropped: float,
+    version: int,
 ) -> Mark:
     """In fractions, so that a mean that reaches the pass mark on paper reaches it here."""
     weights = [Fraction(str(criterion.weight)) for criterion in criteria]
@@ -92,14 +118,18 @@ def mark_of(
         for marking in markings
     ]
     score, (low, high) = sum(totals, Fraction()) / len(totals), scale
-    typical = markings[min(range(len(totals)), key=lambda repeat: abs(totals[repeat] - score))]
+    least = None if pass_at is None else Fraction(str(pass_at))
+    repeats = [*range(len(totals))]
+    if least is not None and version > 1:  # a pass must not come with the reasons for a failure
+        repeats = [repeat for repeat in repeats if (totals[repeat] >= least) == (score >= least)]
+    typical = markings[min(repeats, key=lambda repeat: abs(totals[repeat] - score))]
     by_criterion = zip(
         criteria, zip(*(one.marks for one in markings), strict=True), typical.reasons, strict=True
     )
     return Mark(
         score=float(score),
         normalized=float((score - low) / (high - low)),
-        passed=None if pass_at is None else score >= Fraction(str(pass_at)),
+        passed=None if least is None else score >= least,
         reason=typical.reason,
         criteria=tuple(
             CriterionMark(

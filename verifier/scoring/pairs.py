@@ -27,6 +27,7 @@ class Material(NamedTuple):
     candidates: Sequence[Exhibit]
     criteria: Sequence[Criterion]
     repeats: int
+    evens_orders: bool = False  # with an odd number of repeats, the two orders still count the same
 
 
 class _Question(NamedTuple):
@@ -97,14 +98,18 @@ class Referee:
             return await ask_with_prefill(asker.run, name, call)
         return await asker.run.ask(name, call)
 
+    def _share(self, repeat: int) -> float:
+        """How much a repeat counts, beside one in the pair's own order."""
+        swapped, is_odd = divmod(self._material.repeats, 2)
+        return (swapped + 1) / swapped if self._material.evens_orders and is_odd and repeat % 2 else 1
+
     def _tally(self, questions: Sequence[_Question], answers: dict[_Question, Fitted[list[Score]]]) -> None:
         weighted = defaultdict[Pair, list[tuple[float, float, float]]](list)
         for question in questions:
             found, criterion = answers[question], self._material.criteria[question.criterion]
             a, b = found.answer if question.slots == question.pair else reversed(found.answer)
-            weighted[question.pair].append(
-                (criterion.weight, criterion.weight * a.value, criterion.weight * b.value)
-            )
+            weight = criterion.weight * self._share(question.repeat)
+            weighted[question.pair].append((weight, weight * a.value, weight * b.value))
             self.evidence.append(
                 PairScore(
                     pair=question.pair,

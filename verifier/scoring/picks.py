@@ -1,6 +1,6 @@
 """The better of two candidates, and the best of many."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from verifier.scoring.evidence.intake import Intake, Work
 from verifier.scoring.pairs import TAGS, Material, Referee
 from verifier.scoring.prefill import one_token
 from verifier.scoring.results import Comparison, Selection
-from verifier.scoring.settings import MOST_CANDIDATES, MOST_SEED
+from verifier.scoring.settings import MOST_CANDIDATES, MOST_SEED, Settings
 from verifier.scoring.summaries import PickSummary, read_outcome
 from verifier.scoring.task import Reader, ScoringRow, ScoringTask
 from verifier.tasks import values
@@ -35,7 +35,9 @@ class SelectRow(CompareRow):
     seed: int | None = None
 
 
-class _PickTask(ScoringTask[ResultT]):
+class PickTask(ScoringTask[ResultT]):
+    answer_fields = ("candidates",)
+
     def readers(self, intake: Intake) -> dict[str, Reader]:
         return super().readers(intake) | {
             "candidates": partial(_candidates, intake),
@@ -46,8 +48,12 @@ class _PickTask(ScoringTask[ResultT]):
     def works(self, fields: Fields) -> list[Work]:
         return list(fields["candidates"])
 
+    def entrants(self, fields: Fields) -> list[int]:
+        """The candidates that a judge is asked about. An empty one has lost already."""
+        return [index for index, work in enumerate(fields["candidates"]) if not self.is_unanswered(work)]
+
     def comparisons(self, fields: Fields) -> int:
-        return 1
+        return int(len(self.entrants(fields)) > 1)
 
     def check(self, fields: Fields) -> None:
         if (count := self._questions(fields)) > _MOST_QUESTIONS:
@@ -86,7 +92,13 @@ class _PickTask(ScoringTask[ResultT]):
         return self.comparisons(fields) * len(self.rubric(fields).criteria) * self.repeats(fields)
 
     async def _referee(
-        self, run: Run, fields: Fields, models: Mapping[str, Model], *, always_warm: bool
+        self,
+        run: Run,
+        fields: Fields,
+        models: Mapping[str, Model],
+        *,
+        always_warm: bool,
+        evens_orders: bool = False,
     ) -> Referee:
         rubric = self.rubric(fields)
         material = Material(
@@ -94,6 +106,7 @@ class _PickTask(ScoringTask[ResultT]):
             [Exhibit(work, fields["problem"]) for work in fields["candidates"]],
             rubric.criteria,
             self.repeats(fields),
+            evens_orders,
         )
         asker = Asker(run, self.settings)
         await asker.measure_windows(models, Tagged(TAGS, self.settings.alternatives))
@@ -112,9 +125,14 @@ class _PickTask(ScoringTask[ResultT]):
         }
 
 
-class CompareTask(_PickTask[Comparison]):
+class CompareTask(PickTask[Comparison]):
     name = "compare"
     row_model = CompareRow
+    usual_evaluations: int | None = 2  # one in each order
+
+    def __init__(self, settings: Settings, intake: Intake | None = None) -> None:
+        asked_one_order = settings.version == 1 and self.usual_evaluations
+        super().__init__(settings.with_evaluations(1) if asked_one_order else settings, intake)
 
     def check(self, fields: Fields) -> None:
         if (count := len(fields["candidates"])) != 2:
@@ -123,31 +141,40 @@ class CompareTask(_PickTask[Comparison]):
         super().check(fields)
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Comparison:
-        referee = await self._referee(run, fields, models, always_warm=False)
+        referee = await self._referee(
+            run, fields, models, always_warm=False, evens_orders=self.settings.version > 1
+        )
+        if len(entrants := self.entrants(fields)) < 2:
+            return Comparison(**self._found(fields, referee, walkover(2, entrants)))
         await referee.score([(0, 1)])
         return Comparison(**self._found(fields, referee, list(referee.rewards[0, 1])))
 
 
-class SelectTask(_PickTask[Selection]):
+class SelectTask(PickTask[Selection]):
     name = "select"
     row_model = SelectRow
-    usual_evaluations = 4
+    usual_evaluations: int | None = 4
 
     def comparisons(self, fields: Fields) -> int:
-        return tournament.comparisons(len(fields["candidates"]), fields.get("pivots", self.settings.pivots))
+        return tournament.comparisons(len(self.entrants(fields)), fields.get("pivots", self.settings.pivots))
 
     def stages(self, fields: Fields) -> int:
         return 2 * super().stages(fields)  # the ring, then the pivots
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Selection:
         count, referee = len(fields["candidates"]), await self._referee(run, fields, models, always_warm=True)
-        if count == 1:
-            return Selection(**self._found(fields, referee, [1.0]), ranking=(0,), n_comparisons=0, pivots=())
-        pairs = tournament.ring(count, fields.get("seed", self.settings.seed))
+        if len(entrants := self.entrants(fields)) < 2:
+            scores = walkover(count, entrants)
+            ranking = tuple(tournament.ranking(scores))
+            return Selection(
+                **self._found(fields, referee, scores), ranking=ranking, n_comparisons=0, pivots=()
+            )
+        ring = tournament.ring(len(entrants), fields.get("seed", self.settings.seed))
+        pairs = [(entrants[a], entrants[b]) for a, b in ring]
         await referee.score(pairs)
         after_ring = tournament.ranking(tournament.standings(count, pairs, referee.rewards))
-        pivots = after_ring[: fields.get("pivots", self.settings.pivots)]
-        pairs += tournament.pivot_round(count, pivots)
+        pivots = after_ring[: min(len(entrants), fields.get("pivots", self.settings.pivots))]
+        pairs += [pair for pair in tournament.pivot_round(count, pivots) if pair[0] in entrants]
         await referee.score(pairs)
         scores = tournament.standings(count, pairs, referee.rewards)
         return Selection(
@@ -156,6 +183,11 @@ class SelectTask(_PickTask[Selection]):
             n_comparisons=len(pairs),
             pivots=tuple(pivots),
         )
+
+
+def walkover(count: int, entrants: Collection[int]) -> list[float]:
+    """The scores where at most one candidate is not empty."""
+    return [float(index in entrants) for index in range(count)]
 
 
 def _candidates(intake: Intake, given: object) -> list[Work]:

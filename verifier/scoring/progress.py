@@ -14,7 +14,8 @@ from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import MOST_STEPS, Intake, Work
 from verifier.scoring.letters import PROGRESS, read_scores
 from verifier.scoring.results import Mode, Progress, Score
-from verifier.scoring.sheets import Opening, wording
+from verifier.scoring.rubric import Rubric
+from verifier.scoring.sheets import Opening, with_weights, wording
 from verifier.scoring.summaries import ProgressSummary, read_outcome
 from verifier.scoring.task import Reader, ScoringRow, ScoringTask
 from verifier.tasks import values
@@ -22,11 +23,13 @@ from verifier.tasks.task import Fields, Planned
 
 # Each holds a prompt of its own, and all the prefixes of a long run would not fit in memory.
 _VIEWS_AT_ONCE = 32
+_NO_PROGRESS = Score(value=0, source="empty", label_mass=None)
 
 
 class TrackRow(ScoringRow):
     steps: list[Any]
     checkpoint_steps: list[int] | None = None
+    criteria: Any = None
 
 
 class _View(NamedTuple):
@@ -41,6 +44,7 @@ class TrackTask(ScoringTask[Progress]):
 
     name = "track"
     row_model = TrackRow
+    answer_fields = ("steps",)
 
     def readers(self, intake: Intake) -> dict[str, Reader]:
         return super().readers(intake) | {"steps": intake.steps, "checkpoint_steps": _checkpoints}
@@ -49,7 +53,8 @@ class TrackTask(ScoringTask[Progress]):
         return [fields["steps"]]
 
     def check(self, fields: Fields) -> None:
-        if (last := max(fields.get("checkpoint_steps", [0]))) > len(fields["steps"]):
+        last = max(fields.get("checkpoint_steps", [0]))
+        if last > len(fields["steps"]) and not self.is_unanswered(fields["steps"]):
             advice = f"There is no step {last}. Name steps from 1 to {len(fields['steps'])}."
             raise Broken("invalid_field", advice, "checkpoint_steps")
 
@@ -57,22 +62,26 @@ class TrackTask(ScoringTask[Progress]):
         return read_outcome(value)
 
     def views(self, fields: Fields) -> list[_View]:
-        count = len(fields["steps"])
-        usual = range(2, count) if count >= 3 else range(1, count + 1)
+        count = len(fields["steps"]) or 1
+        last = count if self.settings.version > 1 else count - 1
+        usual = range(2, last + 1) if count >= 3 else range(1, count + 1)
         return [_View(count, fields.get("checkpoint_steps", usual))]
 
     def calls(self, fields: Fields) -> Mapping[str, Planned]:
-        count = len(self.views(fields)) * self.repeats(fields)
+        count = self._asked_views(fields) * self.repeats(fields)
         return {seat: Planned(judge, count, False) for seat, judge in self.settings.seats.items()}
 
     def stages(self, fields: Fields) -> int:
-        return -(-len(self.views(fields)) // _VIEWS_AT_ONCE) * min(2, self.repeats(fields))
+        return -(-self._asked_views(fields) // _VIEWS_AT_ONCE) * min(2, self.repeats(fields))
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> Progress:
         asker, views = Asker(run, self.settings), self.views(fields)
-        opening = self.opening(
-            "observer", fields, self.settings.rubric.note if self.settings.rubric else None
-        )
+        if self.is_unanswered(fields["steps"]):
+            steps = [step for view in views for step in view.checkpoints]
+            evidence = [[_NO_PROGRESS] * len(steps)] * self.repeats(fields) * len(self.settings.seats)
+            return _curve(steps, evidence, self.settings.mode, 0)
+        rubric = self._rubric(fields)
+        opening = self.opening("observer", fields, rubric.note if rubric else None)
         await asker.measure_windows(models, Tagged((), self.settings.alternatives))
         scored: dict[int, Progress] = {}
 
@@ -88,7 +97,7 @@ class TrackTask(ScoringTask[Progress]):
     async def _scored(self, asker: Asker, fields: Fields, opening: Opening, view: _View) -> Progress:
         tags = tuple(f"c{number}" for number in range(1, len(view.checkpoints) + 1))
         question = Question(
-            _question(tags, view.checkpoints),
+            _question(tags, view.checkpoints, self._rubric(fields)),
             Tagged(tags, self.settings.alternatives),
             lambda sheet: partial(read_scores, tags, PROGRESS, sheet.imitations),
         )
@@ -101,6 +110,13 @@ class TrackTask(ScoringTask[Progress]):
     def summary(self) -> ProgressSummary:
         return ProgressSummary()
 
+    def _rubric(self, fields: Fields) -> Rubric | None:
+        """Without criteria, the task alone says what passes."""
+        return self.rubric(fields) if "criteria" in fields else self.settings.rubric
+
+    def _asked_views(self, fields: Fields) -> int:
+        return 0 if self.is_unanswered(fields["steps"]) else len(self.views(fields))
+
 
 class TrackerTask(TrackTask):
     """Each checkpoint has a call of its own that ends there, so hindsight plays no part."""
@@ -108,9 +124,8 @@ class TrackerTask(TrackTask):
     name = "tracker"
 
     def views(self, fields: Fields) -> list[_View]:
-        return [
-            _View(step, [step]) for step in fields.get("checkpoint_steps", range(1, len(fields["steps"]) + 1))
-        ]
+        usual = range(1, (len(fields["steps"]) or 1) + 1)
+        return [_View(step, [step]) for step in fields.get("checkpoint_steps", usual)]
 
 
 def joined(parts: Sequence[Progress]) -> Progress:
@@ -142,7 +157,9 @@ def _checkpoints(given: object) -> list[int]:
     return sorted(set(steps))
 
 
-def _question(tags: Sequence[str], checkpoints: Sequence[int]) -> Block:
+def _question(tags: Sequence[str], checkpoints: Sequence[int], rubric: Rubric | None) -> Block:
     listed = "\n".join(f"- {tag}: after step {step}" for tag, step in zip(tags, checkpoints, strict=True))
     lines = "\n".join(f"<{tag}> LETTER </{tag}>" for tag in tags)
-    return Block(wording("progress", checkpoints=listed, lines=lines))
+    question = wording("progress", checkpoints=listed, lines=lines)
+    criteria = [wording("passing", criteria=with_weights(rubric))] if rubric else []
+    return Block("\n\n".join([*criteria, question]))

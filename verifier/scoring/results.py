@@ -8,7 +8,7 @@ from committee.calls.call import Record
 from committee.calls.poll import Polled
 
 Mode = Literal["logprobs", "discrete"]
-Source = Literal["logprobs", "prefill", "text"]
+Source = Literal["logprobs", "prefill", "text", "empty"]
 
 
 class CriterionMark(Record):
@@ -40,7 +40,10 @@ class Mark(Polled):
 
 
 class Score(Record):
-    """One letter's worth, from 0 to 1. `label_mass` is the probability that fell on letters at all."""
+    """One letter's worth, from 0 to 1. `label_mass` is the probability that fell on letters at all.
+
+    The `source` "empty" is that of a run with nothing in it, on which no judge was asked.
+    """
 
     value: float
     source: Source

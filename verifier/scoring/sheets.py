@@ -8,12 +8,21 @@ from committee.calls.call import Block, Prompt
 from committee.calls.text import packaged_prompt
 from verifier.scoring.evidence.exhibit import Exhibit, Shown
 from verifier.scoring.letters import Imitations
+from verifier.scoring.rubric import Rubric
 
 _NO_SYSTEM = Block("")
 
 
 def wording(file: str, **filled: str) -> str:
     return packaged_prompt(__package__, f"prompts/{file}.md", **filled)
+
+
+def with_weights(rubric: Rubric) -> str:
+    """The criteria for a question that weighs them all in one answer."""
+    is_weighted = len({one.weight for one in rubric.criteria}) > 1
+    return "\n\n".join(
+        one.as_markdown() + f"\nWeight: {one.weight:g}" * is_weighted for one in rubric.criteria
+    )
 
 
 @dataclass(frozen=True)

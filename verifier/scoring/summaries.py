@@ -53,7 +53,7 @@ class _Caveats:
 
     def add(self, row_id: str, dropped: float, scores: Iterable[Mapping[str, Any]] = ()) -> None:
         self._clipped, self._most = self._clipped + (dropped > 0), max(self._most, dropped)
-        if any(score["source"] != "text" and score["label_mass"] < _FAINT_MASS for score in scores):
+        if any(score["label_mass"] is not None and score["label_mass"] < _FAINT_MASS for score in scores):
             self._faint.append(row_id)
 
     def figures(self) -> dict[str, Any]:

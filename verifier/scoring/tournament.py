@@ -13,7 +13,7 @@ _PLACES = 12
 
 def comparisons(candidates: int, pivots: int) -> int:
     k = min(pivots, candidates)
-    return 0 if candidates == 1 else candidates + k * (candidates - k) + k * (k - 1) // 2
+    return 0 if candidates <= 1 else candidates + k * (candidates - k) + k * (k - 1) // 2
 
 
 def ring(candidates: int, seed: int) -> list[Pair]:
@@ -29,14 +29,14 @@ def pivot_round(candidates: int, pivots: Sequence[int]) -> list[Pair]:
 
 
 def standings(candidates: int, pairs: Sequence[Pair], rewards: Mapping[Pair, Sequence[float]]) -> list[float]:
-    """Each candidate's mean chance of winning, by Bradley-Terry on the rewards."""
+    """Each candidate's mean chance of winning, by Bradley-Terry on the rewards. 0 for one that met nobody."""
     chances: list[list[float]] = [[] for _ in range(candidates)]
     for a, b in pairs:
         first, second = rewards[a, b]
         chance = 1 / (1 + math.exp(second - first))
         chances[a].append(chance)
         chances[b].append(1 - chance)
-    return [math.fsum(own) / len(own) for own in chances]
+    return [math.fsum(own) / len(own) if own else 0.0 for own in chances]
 
 
 def ranking(scores: Sequence[float]) -> list[int]:

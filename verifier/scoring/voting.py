@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -11,25 +12,31 @@ from committee.calls.call import Block, Run, Schema
 from committee.calls.errors import InvalidReply
 from committee.calls.model import Model
 from committee.calls.nodes import closed_object, nullable, one_of, string
-from committee.panel.ballots import Ballot
-from committee.panel.protocol import Sitting
+from committee.calls.shapes import Broken
+from committee.panel.ballots import Ballot, Decision
+from committee.panel.protocol import CastVote, Sitting
 from verifier.scoring.asking import Asker, Question
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import Work
 from verifier.scoring.grade import GradeTask
 from verifier.scoring.marker import Marker
-from verifier.scoring.marking import mark_of
-from verifier.scoring.picks import CompareTask, SelectTask
+from verifier.scoring.marking import check_levels, check_one_span, mark_of
+from verifier.scoring.picks import CompareTask, PickTask, SelectTask, walkover
 from verifier.scoring.results import Comparison, CriterionMark, Mark, Selection
 from verifier.scoring.rubric import Rubric
-from verifier.scoring.sheets import PairSheets, wording
+from verifier.scoring.sheets import PairSheets, with_weights, wording
 from verifier.scoring.task import ScoringTask
-from verifier.tasks.panel import Cast, Told, Voter, fingerprint
+from verifier.tasks.panel import Cast, R, Sit, Told, Voter, fingerprint
 from verifier.tasks.task import Fields
 from verifier.tasks.values import Scale
 
 _RATING_SCALE = (1, 10)
 _PICK = Schema("pick", closed_object(reason=string(2000), better=nullable(one_of("A", "B"))))
+
+_NOT_IN_A_VOTE = {
+    "n_evaluations": "the option of that name, or the panel, sets each judge's repeats",
+    **dict.fromkeys(("pivots", "seed"), "it holds no tournament"),
+}
 
 
 class _Marked(NamedTuple):
@@ -45,17 +52,41 @@ def _told(
     return Told(fingerprint(list(task.judges), settings, rubric, note), rubric, scale, pass_at)
 
 
+def _check_unused(fields: Fields) -> None:
+    for name, instead in _NOT_IN_A_VOTE.items():
+        if name in fields:
+            raise Broken(
+                "invalid_option", f"A vote takes no {name} from a row: {instead}. Leave it out.", name
+            )
+
+
 async def _marked(marker: Marker, run: Run, models: Mapping[str, Model], work: Work, problem: str) -> Cast:
     (found,) = await marker.mark(run, models, Exhibit(work, problem), 1)
-    mark = mark_of([found.answer], marker.criteria, marker.scale, None, 0) if found.answer.marks else None
+    mark = None
+    if found.answer.marks:
+        mark = mark_of([found.answer], marker.criteria, marker.scale, None, 0, marker.settings.version)
     return Cast(mark.score if mark else None, _Marked(mark, found.dropped[0]))
 
 
 class VotingGrade(GradeTask, Voter[Mark]):
     votes = "mark"
+    usual_evaluations = None
+
+    def check(self, fields: Fields) -> None:
+        _check_unused(fields)
+        super().check(fields)
+
+    def calls_a_vote(self, fields: Fields) -> int:
+        return int(not self.is_unanswered(fields["answer"]))
+
+    async def sitting(self, fields: Fields, sit: Sit, cast: CastVote) -> Sitting:
+        if not self.is_unanswered(fields["answer"]):
+            return await sit(self.options(fields), cast)
+        passed = self.lowest_mark(fields).passed
+        return Sitting(Decision(() if passed is None else (int(passed),), True, ()), {}, {})
 
     def told(self, fields: Fields) -> Told:
-        self.check(fields)
+        self.check_on_scale(fields)
         return _told(self, fields, self.scale(fields), self.pass_at(fields))
 
     def right(self, label: Any, fields: Fields) -> tuple[int, ...]:
@@ -68,21 +99,26 @@ class VotingGrade(GradeTask, Voter[Mark]):
         return await _marked(marker, run, models, fields["answer"], fields["problem"])
 
     def result(self, fields: Fields, sitting: Sitting, details: Mapping[Ballot, _Marked]) -> Mark:
-        """The score is the mean of the marks that were asked for.
-
-        Whether it passes is the panel's decision.
-        """
+        """Whether it passes is the panel's decision, and the score and the reason keep to that side."""
+        if self.is_unanswered(fields["answer"]):
+            return self.lowest_mark(fields)
         marks, (low, high) = [one.mark for one in details.values() if one.mark], self.scale(fields)
-        scores = [vote for vote in sitting.votes.values() if vote is not None]
-        score, pass_at = fmean(scores) if scores else None, self.pass_at(fields)
+        scores, pass_at = [vote for vote in sitting.votes.values() if vote is not None], self.pass_at(fields)
+        passed = None if pass_at is None or sitting.winner is None else bool(sitting.winner)
+        agreeing = marks
+        if marks and pass_at is not None and passed is not None and self.settings.version > 1:
+            # A fitted panel may allow for harsh judges, and so pass what none of them did.
+            agreeing = [mark for mark in marks if ((mark.score or 0) >= pass_at) == passed] or marks
+            marks = marks if (fmean(scores) >= pass_at) == passed else agreeing
+        score = fmean(mark.score or 0 for mark in marks) if marks else None
         by_id = defaultdict[str, list[CriterionMark]](list)
         for criterion in (criterion for mark in marks for criterion in mark.criteria):
             by_id[criterion.id].append(criterion)
-        by_nearness = sorted(marks, key=lambda mark: abs((mark.score or 0) - (score or 0)))
+        by_nearness = sorted(agreeing, key=lambda mark: abs((mark.score or 0) - (score or 0)))
         return Mark(
             score=score,
             normalized=None if score is None else (score - low) / (high - low),
-            passed=None if pass_at is None or sitting.winner is None else bool(sitting.winner),
+            passed=passed,
             reason=by_nearness[0].reason if marks else "Every judge abstained.",
             criteria=tuple(map(_pooled, by_id.values())),
             scale=(low, high),
@@ -97,21 +133,63 @@ def _pooled(given: list[CriterionMark]) -> CriterionMark:
     return given[0].model_copy(update={"marks": marks, "score": fmean(marks)})
 
 
-class VotingCompare(CompareTask, Voter[Comparison]):
+class _OnCandidates(PickTask[R], Voter[R]):
+    """What the votes of `compare` and `select` share."""
+
+    usual_evaluations: int | None = None
+
+    def check(self, fields: Fields) -> None:
+        _check_unused(fields)
+        super().check(fields)
+
+    def options(self, fields: Fields) -> int:
+        return len(fields["candidates"])
+
+    def right(self, label: Any, fields: Fields) -> tuple[int, ...]:
+        best = tuple(index for index, outcome in enumerate(label) if outcome == max(label))
+        return best if len(best) < len(label) else ()
+
+    def calls_a_vote(self, fields: Fields) -> int:
+        return int(len(self.entrants(fields)) > 1)
+
+    async def sitting(self, fields: Fields, sit: Sit, cast: CastVote) -> Sitting:
+        """The vote is among the candidates that are not empty."""
+        count, entrants = self.options(fields), self.entrants(fields)
+        if len(entrants) < 2:
+            leaders = tuple(entrants or range(count))
+            return Sitting(Decision(leaders, len(leaders) == 1, tuple(walkover(count, entrants))), {}, {})
+
+        def placed(ballot: Ballot) -> Ballot:
+            return (
+                ballot if ballot.candidate is None else ballot._replace(candidate=entrants[ballot.candidate])
+            )
+
+        held = await sit(len(entrants), lambda ballot: cast(placed(ballot)))
+        shares = dict(zip(entrants, held.decision.shares, strict=True))
+        decision = replace(
+            held.decision,
+            leaders=tuple(entrants[leader] for leader in held.decision.leaders),
+            shares=tuple(shares.get(index, 0.0) for index in range(count)),
+        )
+        return Sitting(
+            decision,
+            {placed(ballot): vote for ballot, vote in held.votes.items()},
+            {placed(ballot): code for ballot, code in held.failed.items()},
+        )
+
+
+class VotingCompare(_OnCandidates[Comparison], CompareTask):
     votes = "pick"
 
     def told(self, fields: Fields) -> Told:
         return _told(self, fields)
 
-    def right(self, label: Any, fields: Fields) -> tuple[int, ...]:
-        return _best(label)
-
     async def vote(self, run: Run, fields: Fields, models: Mapping[str, Model], ballot: Ballot) -> Cast:
         rubric, asker = self.rubric(fields), Asker(run, self.settings)
         opening, slots = self.opening("chooser", fields, rubric.note), (1, 0) if ballot.repeat % 2 else (0, 1)
-        is_weighted = len({one.weight for one in rubric.criteria}) > 1
-        listed = (one.as_markdown() + f"\nWeight: {one.weight:g}" * is_weighted for one in rubric.criteria)
-        question = Question(Block(wording("pick", criteria="\n\n".join(listed))), _PICK, lambda _: _read_pick)
+        question = Question(
+            Block(wording("pick", criteria=with_weights(rubric))), _PICK, lambda _: _read_pick
+        )
         await asker.measure_windows(models, _PICK)
         sheets = PairSheets(opening, [Exhibit(work, fields["problem"]) for work in fields["candidates"]])
         (found,) = await asker.repeated("pick", question, 1, opening, partial(sheets.sheet, slots))
@@ -121,7 +199,7 @@ class VotingCompare(CompareTask, Voter[Comparison]):
     def result(
         self, fields: Fields, sitting: Sitting, details: Mapping[Ballot, Mapping[int, float]]
     ) -> Comparison:
-        dropped = [max(one[index] for one in details.values()) for index in (0, 1)]
+        dropped = [max((one[index] for one in details.values()), default=0.0) for index in (0, 1)]
         return Comparison(**_picked(self, fields, sitting, dropped))
 
 
@@ -133,17 +211,18 @@ def _read_pick(reply: Any) -> str:
     return better.upper() if better else ""
 
 
-class _Rating(ScoringTask[Any]):
+class _Rating(_OnCandidates[R]):
     """Each candidate is rated by itself, so its place among the others plays no part."""
 
-    def options(self, fields: Fields) -> int:
-        return len(fields["candidates"])
+    def check(self, fields: Fields) -> None:
+        super().check(fields)
+        rubric = self.rubric(fields)
+        if not self.settings.scale:
+            check_one_span(rubric.criteria)
+        check_levels(rubric.criteria, self._scale(rubric))
 
     def told(self, fields: Fields) -> Told:
         return _told(self, fields, self._scale(self.rubric(fields)))
-
-    def right(self, label: Any, fields: Fields) -> tuple[int, ...]:
-        return _best(label)
 
     async def vote(self, run: Run, fields: Fields, models: Mapping[str, Model], ballot: Ballot) -> Cast:
         work = fields["candidates"][ballot.candidate]
@@ -166,33 +245,31 @@ class _Rating(ScoringTask[Any]):
         return _picked(self, fields, sitting, dropped)
 
 
-class RatingCompare(_Rating, CompareTask, Voter[Comparison]):
+class RatingCompare(_Rating[Comparison], CompareTask):
     votes = "rating"
 
     def result(self, fields: Fields, sitting: Sitting, details: Mapping[Ballot, _Marked]) -> Comparison:
         return Comparison(**self._found_by(fields, sitting, details))
 
 
-class RatingSelect(_Rating, SelectTask, Voter[Selection]):
+class RatingSelect(_Rating[Selection], SelectTask):
     votes = "rating"
 
     def result(self, fields: Fields, sitting: Sitting, details: Mapping[Ballot, _Marked]) -> Selection:
-        def standing(index: int) -> tuple[float, float]:
+        entrants = self.entrants(fields)
+
+        def standing(index: int) -> tuple[bool, float, float]:
             """Most have no vote at all, and are told apart by their ratings."""
             given = [
                 vote for one, vote in sitting.votes.items() if one.candidate == index and vote is not None
             ]
-            return -round(sitting.decision.shares[index], 12), -fmean(given) if given else math.inf
+            share = round(sitting.decision.shares[index], 12)
+            return index not in entrants, -share, -fmean(given) if given else math.inf
 
         ranking = tuple(sorted(range(self.options(fields)), key=standing))
         return Selection(
             **self._found_by(fields, sitting, details), ranking=ranking, n_comparisons=0, pivots=()
         )
-
-
-def _best(outcomes: list[float]) -> tuple[int, ...]:
-    best = tuple(index for index, outcome in enumerate(outcomes) if outcome == max(outcomes))
-    return best if len(best) < len(outcomes) else ()
 
 
 def _picked(task: ScoringTask[Any], fields: Fields, sitting: Sitting, dropped: list[float]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from verifier import CallFailed, InputError
 
 SUPPORT = ROOT / "examples/support"
 FIVE = [f"Point {number}" for number in range(5)]
+UNEVEN = {name: {"levels": {"0": "No", top: "Yes"}} for name, top in (("Short", "2"), ("Right", "5"))}
 GRADE = ("--task", "grade", "--criteria", "correctness")
 
 
@@ -133,12 +134,40 @@ def test_a_nan_mark_is_left_out_of_the_mean_and_counted(cli, server):
     not_a_number = marks({"correctness": float("nan")})
     server.respond = lambda asked: not_a_number if "worth 9" in asked.user else by_worth(asked)
 
-    ran = cli.batch([row | {"label": 4} for row in answers(2, 9, 6)], *GRADE)
+    ran = cli.batch([row | {"label": 4} for row in answers(2, 9, 6)], *GRADE, "--scale", "0..10")
 
     assert ran.statuses == ["ok", "error", "ok"]
     assert (ran.summary["marks"]["rows"], ran.summary["marks"]["mean_normalized"]) == (2, pytest.approx(0.4))
     assert "2 of 3 labelled rows have a mark" in ran.out
     assert ran.summary["agreement"]["rank_correlation"] is None
+
+
+async def test_the_reason_is_of_a_repeat_on_the_same_side_of_the_pass_mark(make, server):
+    given = iter([6, 6, 10])
+    server.respond = lambda _: marks({"right": (mark := next(given))}, f"Worth {mark}.")
+
+    mark = await make().grade("P", "A", criteria=ONE, pass_at=7, n_evaluations=3)
+
+    assert (mark.passed, mark.reason) == (True, "Worth 10.")
+
+
+@pytest.mark.parametrize(
+    ("given", "passed", "score", "reason"),
+    [
+        ((7, 0, 7), True, 7, "Worth 7."),
+        ((6, 10, 6), False, 6, "Worth 6."),
+        ((10, 6, 10), True, 26 / 3, "Worth 10."),
+    ],
+)
+async def test_a_vote_keeps_its_score_and_reason_on_the_side_of_its_decision(
+    make, server, given, passed, score, reason
+):
+    by_model = dict(zip("abc", given, strict=True))
+    server.respond = lambda asked: marks({"right": (mark := by_model[asked.body["model"]])}, f"Worth {mark}.")
+
+    mark = await make([f"compatible:{name}" for name in by_model]).grade("P", "A", criteria=ONE, pass_at=7)
+
+    assert (mark.passed, mark.score, mark.reason, mark.per_rep_scores) == (passed, score, reason, given)
 
 
 async def test_guidelines_can_stand_for_a_rubric(make, server):
@@ -156,7 +185,7 @@ async def test_guidelines_can_stand_for_a_rubric(make, server):
         ({"scale": (0, 7), "pass_at": 8}, "not on the scale 0..7"),
         ({"scale": (0, 3), "criteria": "template"}, "describes the mark 5"),
         ({"pass_at": "most"}, "Write a number"),
-        ({"answer": float("nan")}, "missing_value"),
+        ({"criteria": UNEVEN}, "short has 0..2 and right has 0..5"),
         ({"answer": True}, "Give text"),
     ],
 )
@@ -177,7 +206,7 @@ async def test_a_bad_argument_is_named(make, arguments, said):
     ],
 )
 def test_a_bad_label_or_option_is_named(cli, label, options, said):
-    ran = cli.batch([answers(1)[0] | {"label": label}], *GRADE, *options)
+    ran = cli.batch([answers(1)[0] | {"label": label}], *GRADE, "--scale", "0..10", *options)
 
     assert (ran.code, said in ran.err) == (2, True), ran.err
 
@@ -206,7 +235,7 @@ def test_a_spreadsheet_gives_what_the_json_gives(cli):
     text = "\ufeffMarks\r\nID;Problem;Answer;Criteria;N evaluations;Label\r\n\r\n"
     text += "a;P;worth 4;Is it kind?;2;3,5\r\n"
 
-    plain = cli.batch(rows, "--task", "grade", out="plain")
-    saved = cli.batch(cli.write("rows.csv", text), "--task", "grade")
+    plain = cli.batch(rows, "--task", "grade", "--scale", "0..10", out="plain")
+    saved = cli.batch(cli.write("rows.csv", text), "--task", "grade", "--scale", "0..10")
 
     assert (saved.rows[0]["result"], saved.summary) == (plain.rows[0]["result"], plain.summary)

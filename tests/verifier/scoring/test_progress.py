@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -13,13 +14,41 @@ def steps(count):
     return [f"Did thing {number}." for number in range(1, count + 1)]
 
 
-@pytest.mark.parametrize(("count", "usual"), [(1, (1,)), (2, (1, 2)), (3, (2,)), (6, (2, 3, 4, 5))])
-async def test_the_usual_checkpoints_leave_out_both_ends(make, server, count, usual):
+@pytest.mark.parametrize(("count", "usual"), [(1, (1,)), (2, (1, 2)), (3, (2, 3)), (6, (2, 3, 4, 5, 6))])
+async def test_the_usual_checkpoints_run_from_the_second_step_to_the_last(make, server, count, usual):
     curve = await make().track("P", steps(count))
 
     assert (curve.steps, curve.scores) == (usual, pytest.approx([step / 10 for step in usual]))
     assert curve.final == curve.scores[-1]
     assert (len(server.requests), checkpoints(server.requests[0])["c1"]) == (1, usual[0])
+
+
+@pytest.mark.parametrize("task", ["track", "tracker"])
+def test_final_rests_on_the_last_step(cli, server, task):
+    def respond(asked):
+        passed = [word == "passed" for word in re.findall(r"Tests (\w+)", asked.user)]
+        return tagged({tag: passed[step - 1] for tag, step in checkpoints(asked).items()})
+
+    server.respond = respond
+    runs = [["Tests passed"] * 3 + ["Tests failed"], ["Tests failed"] * 3 + ["Tests passed"]]
+
+    ran = cli.batch([{"problem": "P", "steps": run} for run in runs], "--task", task)
+
+    assert [row["result"]["final"] for row in ran.rows] == [0, 1]
+
+
+def test_the_judge_is_told_the_criteria(cli, server):
+    rows = [
+        {"problem": "P", "steps": ["Own."], "criteria": ["Is it fast?"]},
+        {"problem": "P", "steps": ["a"]},
+    ]
+
+    cli.batch(rows, "--task", "track", "--criteria", "proof")
+
+    told = {
+        ("Own." in one.user, "Is it fast?" in one.user, "Soundness" in one.user) for one in server.requests
+    }
+    assert told == {(True, True, False), (False, False, True)}
 
 
 async def test_repeats_are_rows_and_their_mean_is_the_curve(make, server):
@@ -33,9 +62,9 @@ async def test_repeats_are_rows_and_their_mean_is_the_curve(make, server):
 
 
 @pytest.mark.parametrize(
-    ("given", "marks"), [([], None), (steps(3), [0]), (steps(3), [4]), (steps(3), []), ("text", None)]
+    ("given", "marks"), [(steps(3), [0]), (steps(3), [4]), (steps(3), []), ("text", None)]
 )
-async def test_no_steps_or_a_checkpoint_outside_them_is_an_error(make, given, marks):
+async def test_text_for_steps_or_a_checkpoint_outside_them_is_an_error(make, given, marks):
     with pytest.raises(InputError, match="invalid_field"):
         await make().track("P", given, checkpoint_steps=marks)
 

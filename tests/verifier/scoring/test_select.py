@@ -1,16 +1,19 @@
 import asyncio
 import gc
+import json
 import signal
 import tracemalloc
 from pathlib import Path
 
 import pytest
 
+from committee.calls.call import Block
 from committee.providers.http import Connection
 from tests.support.fake_server import error, slowly
 from tests.support.scoring import ONE, by_worth, candidates, criterion, pick_row, rewards, slots, worth
 from verifier import CallFailed, InputError, SyncVerifier
 from verifier.scoring import tournament
+from verifier.scoring.picks import CompareTask, SelectTask
 
 TWO = {"Right": "Is it right?", "Short": "Is it short?"}
 
@@ -63,6 +66,47 @@ async def test_compare_swaps_the_slots_and_weighs_the_criteria(make, server):
     assert (pair.index, pair.criteria) == (0, ("right", "short"))
 
 
+def favouring_the_first(asked):
+    a, b = map(worth, slots(asked))
+    return rewards(a + 0.5, b)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("compare",), ("compare", "--n-evaluations", 3), ("compare", "--mode", "discrete"), ("select",)],
+)
+def test_a_taste_for_the_first_place_decides_nothing(cli, server, options):
+    server.respond = favouring_the_first
+    rows = [pick_row(*pair, criteria=TWO) for pair in ((0.2, 0.3), (0.3, 0.2), (0.2, 0.2))]
+
+    assert [row["result"]["index"] for row in cli.batch(rows, "--task", *options).rows] == [1, 0, None]
+
+
+async def test_compare_asks_once_in_each_order(make, server):
+    server.respond = favouring_the_first
+
+    pair = await make().compare("P", "worth 0.2", "worth 0.4", criteria=ONE)
+
+    assert (pair.scores, len(server.requests)) == (pytest.approx((0.45, 0.65)), 2)
+
+
+@pytest.mark.parametrize(
+    ("task", "version", "repeats"),
+    [
+        (CompareTask, {}, 1),
+        (CompareTask, {"version": 2}, 2),
+        (SelectTask, {}, 4),
+        (SelectTask, {"version": 2}, 4),
+    ],
+)
+def test_a_setup_says_which_default_it_meant(task, version, repeats):
+    stored = {"task": task.name, "settings": {"judges": [], "n_evaluations": None, **version}}
+
+    setup = task.from_setup(Block(json.dumps(stored))).setup
+
+    assert json.loads(setup.text)["settings"]["n_evaluations"] == repeats
+
+
 def test_a_tie_is_an_ok_row_with_no_winner(cli, server):
     server.respond = with_a_bias
     rows = [pick_row(0.5, 0.5, 0.5, 0.5, 0.5, id="even", label=[1, 0, 0, 0, 0]), pick_row(0.5, 0.7, label=1)]
@@ -87,7 +131,7 @@ async def test_one_failed_job_leaves_no_winner(make, server):
     [
         ({"candidates": []}, "0 candidates"),
         ({"candidates": "ab"}, "Give a list"),
-        ({"candidates": ["a", None]}, "candidate 1: Give text"),
+        ({"candidates": ["a", True]}, "candidate 1: Give text"),
         ({"candidates": ["a"] * 257}, "from 1 to 256"),
         ({"candidates": ["a"] * 256, "pivots": 256}, "row_too_large"),
         ({"n_evaluations": 0}, "'n_evaluations': Write a whole number from 1"),

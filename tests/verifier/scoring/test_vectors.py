@@ -33,7 +33,7 @@ def close_to(values):
 @cases("pair")
 async def test_a_pair(make, server, given, wanted):
     server.respond = lambda _: Answer(given["text"], logprobs=given["content"])
-    asking = make().compare("P", "a", "b", criteria=ONE)
+    asking = make().compare("P", "a", "b", criteria=ONE, n_evaluations=1)
 
     if "error" in wanted:
         with pytest.raises(CallFailed, match="score_unreadable"):
