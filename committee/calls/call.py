@@ -127,11 +127,14 @@ class Call(Generic[T]):
     allowance: Allowance | None = None
     if_refused: Mapping[str, T] | None = None
 
-    def key(self, model_identity: str) -> str:
-        """Equal keys mean the same question to the same model, so the answer can be reused."""
+    def key(self, model_identity: str, question: str | None = None) -> str:
+        """Equal keys mean the same question to the same model, so the answer can be reused.
+
+        `question` takes the place of this call's wording: the digests of a prompt, then of a schema.
+        """
         judge = self.judge
         sampling = f"{judge.temperature} {judge.reasoning_effort} {judge.response_format}"
-        question = f"{self.prompt.digests}\n{self.schema.digest}"
+        question = question or f"{self.prompt.digests}\n{self.schema.digest}"
         return text_digest(f"{model_identity}\n{sampling}\n{question}\n{self.repeat}")
 
 

@@ -87,6 +87,11 @@ class Model:
     default_output_tokens: int = DEFAULT_OUTPUT_TOKENS
     pays_to_cache: bool = False
     notice: str | None = None
+    identify: Callable[[], str] | None = None  # gives `identity` as it is now, where that can change
+    former_identity: str | None = None  # under which the first release stored its answers
+    address: str | None = None  # safe to show and to store
+    identity_at: Callable[[str], str] | None = None  # as it was when a reply came from the given URL
+    keeps_answers: bool = False  # whether those from other addresses count as its own
 
     def output_limit(self, judge: Judge, schema: Schema | Tagged) -> int:
         usual = self.default_output_tokens

@@ -43,6 +43,15 @@ class Price:
         """Providers that charge for writing to the cache ask a quarter more than for plain input."""
         return Price(tuple(replace(rates, cache_written=1.25 * rates.input) for rates in self.tiers))
 
+    def in_a_batch(self) -> "Price":
+        """Providers' batch APIs ask half."""
+        return Price(
+            tuple(
+                Rates(r.input / 2, r.output / 2, r.cached / 2, r.cache_written / 2, r.above)
+                for r in self.tiers
+            )
+        )
+
     def _rates(self, input_tokens: int) -> Rates:
         if len(self.tiers) == 1:
             return self.tiers[0]

@@ -75,8 +75,10 @@ def history_of(row_id: str, attempts: Iterable[Columns], facts: Iterable[tuple[s
     history = History(row_id, facts={(name, key): value for name, key, value in facts})
     for attempt in attempts:
         question, ending = (attempt["name"], attempt["key"]), attempt.get("ending")
+        history.wordings.setdefault(question, (attempt["prompt"], attempt["schema"]))
         if ending in ("answered", "reused"):
             history.replies[question] = attempt["reply"]
+            history.urls.update(filter(None, [attempt.get("endpoint")]))
         elif ending == "invalid":
             history.broken_rules[question] = attempt["message"]
         elif attempt.get("code"):

@@ -1,13 +1,14 @@
 """What the scheduler needs from a journal, and the journal that keeps nothing."""
 
-from collections.abc import Awaitable, Generator, Mapping
+import json
+from collections.abc import Awaitable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from committee.calls.allowance import Receipt
 from committee.calls.call import Block, Call
-from committee.calls.errors import InvalidReply
-from committee.calls.model import Request
+from committee.calls.errors import InvalidReply, RunStopped
+from committee.calls.model import Model, Request
 from committee.calls.money import Tokens
 from committee.calls.reply import parse_reply
 from committee.calls.usage import Outcome, Tally
@@ -43,7 +44,33 @@ class History:
     failures: dict[str, tuple[str, str]] = field(default_factory=dict)
     spent: Tally = field(default_factory=Tally)
     receipts: list[Receipt] = field(default_factory=list)
-    record: "RowRecord | None" = None  # how the row last stood, where that was looked up
+    wordings: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)  # prompt, schema: digests
+    urls: set[str] = field(default_factory=set)  # that replies came from
+    results: list["RowRecord"] = field(default_factory=list)  # the latest first, where they were looked up
+
+    def key_of(self, name: str, call: Call[Any], model: Model, recorded: str | None = None) -> str:
+        """The key of the stored answer to this call, or else the key to ask it under.
+
+        `recorded` is taken whatever its wording was, if it is of the same model and sampling.
+        Raises `RunStopped` rather than let an answer be paid for again because its model has moved.
+        """
+        own = [model.identity, *filter(None, [model.former_identity])]
+        elsewhere = sorted(map(model.identity_at, self.urls)) if model.identity_at else ()
+        for identity in dict.fromkeys([*own, *elsewhere]):
+            is_recorded = recorded and recorded in self._keys(name, recorded, call, identity)
+            key = recorded if recorded and is_recorded else call.key(identity)
+            if (name, key) in self.replies or self.faults.get((name, key)) in (call.if_refused or ()):
+                if identity not in own and not model.keeps_answers:
+                    raise _moved(model)
+                return key
+        return call.key(model.identity)
+
+    def _keys(self, name: str, key: str, call: Call[Any], identity: str) -> Iterator[str]:
+        """The call's keys in a stored wording. A second asking has one block that its key leaves out."""
+        prompt, schema = self.wordings.get((name, key), ("", ""))
+        blocks = prompt.split()
+        for extra in reversed(range(len(blocks) + 1)):
+            yield call.key(identity, f"{' '.join(blocks[:extra] + blocks[extra + 1 :])}\n{schema}")
 
     def answer(self, name: str, key: str, call: Call[T]) -> T:
         """Raises `LookupError` unless a stored reply is valid by today's rules."""
@@ -55,6 +82,14 @@ class History:
             return call.read(parse_reply(self.replies[name, key]))
         except InvalidReply:
             raise LookupError(name) from None
+
+
+def _moved(model: Model) -> RunStopped:
+    return RunStopped(
+        "address_changed",
+        f"The stored answers of {model.name} came from another address than {model.address}. If it is the "
+        "same model, add --keep-answers. To ask it anew, use a new run directory.",
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +106,10 @@ class RowRecord:
     used: Mapping[str, str] = field(default_factory=dict)
     # A digest of the result and all that it was derived from. A copy of the row need not have it.
     basis: str | None = field(default=None, compare=False)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return dict(json.loads(self.input))
 
 
 class Journal(Protocol):

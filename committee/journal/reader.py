@@ -17,7 +17,7 @@ from committee.journal.columns import Columns, history_of, seal_of
 from committee.journal.interface import History, RowRecord
 
 FILE_NAME = "journal.sqlite"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LOCK_NAME = ".lock"
 APPLICATION_ID = int.from_bytes(b"LLMV")
 
@@ -28,6 +28,8 @@ _TALLY = f"""
            sum(cost), sum(iif(cost IS NULL, reserved, 0)), count(cost),
            sum(cost IS NULL AND reply IS NOT NULL)
     FROM attempts WHERE {BILLED}"""
+# A ceiling from a variable is kept apart, so that it can never raise one that was given.
+BY_VARIABLE = " by a variable"
 _ROW = "id, setup, input, status, result, error_code, error_message, used"
 
 
@@ -62,7 +64,15 @@ class Reader:
         return "basis" if self.version > 2 else "NULL"
 
     def limits(self) -> dict[str, int]:
-        return dict(self.db.execute("SELECT name, value FROM limits"))
+        query = "SELECT replace(name, ?, ''), min(value) FROM limits GROUP BY 1"
+        return dict(self.db.execute(query, (BY_VARIABLE,)))
+
+    def defaults(self) -> list[tuple[str, str]]:
+        return self.db.execute("SELECT name, digest FROM defaults").fetchall() if self.version > 3 else []
+
+    def known_as(self, model: str) -> set[str]:
+        query = "SELECT mark FROM known_models WHERE model = ?"
+        return {mark for (mark,) in self.db.execute(query, (model,))} if self.version > 3 else set()
 
     def outputs_are_stale(self) -> bool:
         return self.version > 1 and bool(self.db.execute("SELECT 1 FROM stale_outputs").fetchone())
@@ -95,12 +105,20 @@ class Reader:
             if row.used.get(name) == key:
                 yield name, model, Tokens(*counts) if counts[0] else None, cost
 
+    def models(self) -> list[str]:
+        return [model for (model,) in self.db.execute("SELECT DISTINCT model FROM attempts")]
+
     def unpriced_models(self) -> list[str]:
         query = f"SELECT DISTINCT model FROM attempts WHERE reserved IS NULL AND {BILLED}"
         return [model for (model,) in self.db.execute(query)]
 
     def history(self, row_id: str) -> History:
         return history_of(row_id, self.attempts(row_id), self.facts(row_id))
+
+    def history_with_results(self, row_id: str) -> History:
+        history = self.history(row_id)
+        history.results = self.results(row_id)
+        return history
 
     def attempts(self, row_id: str) -> list[Columns]:
         found = self.db.execute("SELECT * FROM attempts WHERE row_id = ? ORDER BY number", (row_id,))
@@ -131,6 +149,26 @@ class Reader:
     def row(self, row_id: str) -> RowRecord | None:
         found = self.db.execute(f"SELECT {_ROW}, {self._basis} FROM rows WHERE id = ?", (row_id,)).fetchone()
         return self._record(*found) if found else None
+
+    def results(self, row_id: str) -> list[RowRecord]:
+        """Every result that the row has had under some settings, the latest first."""
+        query = """SELECT id, setup, input, 'ok', result, NULL, NULL, used FROM earlier_rows
+                   WHERE id = ? ORDER BY rowid DESC"""
+        earlier = self.db.execute(query, (row_id,)).fetchall() if self.version > 3 else []
+        records = [self.row(row_id), *(self._record(*values) for values in earlier)]
+        return [record for record in records if record and record.result]
+
+    def finished_ids(self) -> Iterator[str]:
+        """Of the latest batch."""
+        query = "SELECT id FROM listing JOIN rows ON id = row_id WHERE result IS NOT NULL"
+        yield from (row_id for (row_id,) in self.db.execute(query))
+
+    def setups(self) -> list[Block]:
+        """Of the latest batch, then of the results that it replaced."""
+        query = "SELECT DISTINCT setup FROM listing JOIN rows ON id = row_id"
+        query += " UNION ALL SELECT DISTINCT setup FROM earlier_rows" * (self.version > 3)
+        texts = f"SELECT (SELECT text FROM texts WHERE digest = setup) FROM ({query})"
+        return [Block(text) for (text,) in self.db.execute(texts) if text]
 
     def rows_without_a_listed_result(self) -> Iterator[RowRecord]:
         query = f"SELECT {_ROW} FROM rows WHERE result IS NULL OR id NOT IN (SELECT row_id FROM listing)"

@@ -7,7 +7,6 @@ from dataclasses import astuple
 from functools import cache
 
 from committee.calls.allowance import Receipt
-from committee.calls.money import Price, Tokens
 from committee.calls.text import canonical_json
 from committee.calls.usage import Outcome
 from committee.journal.columns import (
@@ -20,7 +19,7 @@ from committee.journal.columns import (
     written_out,
 )
 from committee.journal.interface import Attempt, RowRecord
-from committee.journal.reader import BILLED, Reader
+from committee.journal.reader import BY_VARIABLE, Reader
 
 _REMEMBERED_DIGESTS = 20_000
 _COPIED = """row_id, name, key, model, prompt, schema, waited_for, input_bound, output_limit,
@@ -69,6 +68,12 @@ class Writer(Reader):
 
     def record(self, row: RowRecord) -> None:
         self.store([row.setup])
+        seal = seal_of(row.id, "", row.input)
+        self.db.execute(
+            """INSERT OR REPLACE INTO earlier_rows SELECT id, setup, seal, result, used, input FROM rows
+               WHERE id = ? AND result IS NOT NULL AND (? IS NULL OR setup != ? OR seal != ?)""",
+            (row.id, row.result, row.setup.digest, seal),
+        )
         state = (row.status, row.result, row.error_code, row.error_message, json.dumps(row.used))
         self.db.execute(
             """INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
@@ -76,7 +81,7 @@ class Writer(Reader):
                    error_code = excluded.error_code, error_message = excluded.error_message,
                    used = excluded.used, input = excluded.input, seal = excluded.seal,
                    basis = excluded.basis""",
-            (row.id, row.setup.digest, *state, row.input, seal_of(row.id, "", row.input), row.basis),
+            (row.id, row.setup.digest, *state, row.input, seal, row.basis),
         )
 
     def list_row(self, position: int, row_id: str, label: object, extra: Mapping[str, object]) -> None:
@@ -91,21 +96,17 @@ class Writer(Reader):
         if are_stale:
             self.db.execute("INSERT INTO stale_outputs VALUES (strftime('%s'))")
 
-    def set_limits(self, limits: Mapping[str, int]) -> None:
+    def set_limits(self, given: Mapping[str, int], by_variable: Mapping[str, int]) -> None:
+        """A given limit stays until another is given. A variable's holds while it is set."""
+        self.db.execute("DELETE FROM limits WHERE name LIKE ?", (f"%{BY_VARIABLE}",))
+        limits = {**given, **{name + BY_VARIABLE: value for name, value in by_variable.items()}}
         self.db.executemany("INSERT OR REPLACE INTO limits VALUES (?, ?)", limits.items())
 
-    def price_late(self, model: str, price: Price) -> None:
-        """Put a price on attempts that were made while the model had none."""
-        query = f"""SELECT number, input_bound, output_limit,
-                           input_tokens, output_tokens, cached_tokens, cache_written_tokens
-                    FROM attempts WHERE reserved IS NULL AND model = ? AND {BILLED} AND number > ?
-                    ORDER BY number LIMIT 1000"""
-        number = 0
-        while attempts := self.db.execute(query, (model, number)).fetchall():
-            for number, input_bound, output_limit, *counts in attempts:
-                cost = None if counts[0] is None else price.cost(Tokens(*counts))
-                values = (price.worst(Tokens(input_bound, output_limit)), cost, number)
-                self.db.execute("UPDATE attempts SET reserved = ?, cost = ? WHERE number = ?", values)
+    def keep_defaults(self, defaults: Iterable[tuple[str, str]]) -> None:
+        self.db.executemany("INSERT OR IGNORE INTO defaults VALUES (?, ?)", defaults)
+
+    def know_as(self, model: str, mark: str) -> None:
+        self.db.execute("INSERT OR IGNORE INTO known_models VALUES (?, ?)", (model, mark))
 
     def adopt(self, earlier: Reader, row_id: str) -> None:
         """Copy another run's answers for a row, free of charge, so that this journal stands alone."""

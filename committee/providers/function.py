@@ -3,16 +3,14 @@
 import copy
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from committee.calls.allowance import Origin
 from committee.calls.model import Fault, Remedy, Reply, Request
 from committee.calls.secrets import Screen
 from committee.calls.tagged import Tagged
-from committee.calls.text import digest, encodable, shortened
+from committee.calls.text import encodable, shortened
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,26 +38,6 @@ def function_name(function: JudgeFunction) -> str:
     function = getattr(function, "func", function)  # a partial
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"function:{named.__module__}.{named.__qualname__}"
-
-
-def function_identity(function: JudgeFunction) -> str:
-    """Tells apart functions of one name that were set up for different models.
-
-    Of a closure or an object only the strings count, because its numbers and lists are often counters.
-    """
-    bound: list[object] = []
-    inner: Any = function
-    while isinstance(inner, partial):
-        given = [*enumerate(inner.args), *sorted(inner.keywords.items())]
-        bound += [[key, str(value)] for key, value in given if isinstance(value, str | int | float)]
-        inner = inner.func
-    held = [*getattr(getattr(inner, "__self__", inner), "__dict__", {}).values()]
-    held += [*(getattr(inner, "__defaults__", None) or ())]
-    for cell in getattr(inner, "__closure__", None) or ():
-        with suppress(ValueError):  # a variable that is not yet set
-            held.append(cell.cell_contents)
-    bound += [value for value in held if isinstance(value, str)]
-    return f"{function_name(function)} {digest(bound)}"
 
 
 async def ask_function(function: JudgeFunction, request: Request) -> Reply | Fault:

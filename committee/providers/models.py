@@ -13,8 +13,11 @@ from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Model
 from committee.calls.money import Price
 from committee.calls.secrets import Screen, configured_secrets
 from committee.providers.command import Command, ask_command
-from committee.providers.function import JudgeFunction, ask_function, function_identity
+from committee.providers.function import JudgeFunction, ask_function, function_name
 from committee.providers.http import Connection
+from committee.providers.identity.functions import function_fingerprint
+from committee.providers.identity.programs import command_fingerprint
+from committee.providers.identity.tracking import TrackedModel
 from committee.providers.local.server import LocalServer
 from committee.providers.prices import Tariff, listed_tariff
 from committee.providers.remote import Description, Remote
@@ -34,6 +37,7 @@ class ModelSettings:
     commands: Mapping[str, Command] = field(default_factory=dict)
     needs_keys: bool = True  # otherwise a missing key is found when the first call is to be sent
     collects_batches: bool = False  # otherwise a journal with provider batches still out is refused
+    keep_answers: bool = False  # otherwise a model's answers from another address stop the run
 
     def price_of(self, name: str) -> Price | None:
         """A price may be given with or without the provider's prefix."""
@@ -63,9 +67,14 @@ async def open_models(
 def _own(name: str, settings: ModelSettings) -> Model:
     if command := settings.commands.get(name):
         screen = Screen(configured_secrets(settings.host.environ))
-        return Model(name, name, name, partial(ask_command, command, screen))
-    function = settings.functions[name]
-    return Model(name, function_identity(function), name, partial(ask_function, function))
+        ask, fingerprint = partial(ask_command, command, screen), partial(command_fingerprint, command)
+        model = TrackedModel(name, ask, fingerprint)
+    else:
+        function = settings.functions[name]
+        ask, fingerprint = partial(ask_function, function), partial(function_fingerprint, function)
+        model = TrackedModel(function_name(function), ask, fingerprint)
+    former = name if command else None
+    return Model(name, model.identity, name, model.send, identify=model.identify, former_identity=former)
 
 
 def _check(judge: Judge, target: Target, settings: ModelSettings) -> None:
@@ -89,7 +98,7 @@ async def _open(name: str, target: Target, settings: ModelSettings, stack: Async
         identity, endpoint = f"local {server.file_digest}", name
         tariff: Tariff | None = Tariff.fixed(Price.flat(0, 0))
     else:
-        identity, endpoint = f"{target.provider} {target.base_url} {target.model}", target.server
+        identity, endpoint = target.identity, target.server
         tariff = listed_tariff(quirks.price_list, target.model) if quirks.price_list else None
 
     connection = Connection(target.base_url)
@@ -103,6 +112,9 @@ async def _open(name: str, target: Target, settings: ModelSettings, stack: Async
     slots_variable = environ.get(quirks.slots_variable or "", "")
     slots = told.slots or (int(slots_variable) if slots_variable.isdecimal() else 0) or quirks.slots
     model = Model(name, identity, endpoint, remote.send, slots=slots, pays_to_cache=marks_cache)
+    if target.provider != "local":
+        address, keeps = target.shown_url(""), settings.keep_answers
+        model = replace(model, address=address, identity_at=target.identity_at, keeps_answers=keeps)
     window = told.context_tokens or window or (tariff.context_tokens if tariff else None)
     return _with_caution(_sized(_priced(model, settings, tariff), window), told)
 

@@ -3,11 +3,13 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit
 
 from committee.calls.errors import InputError
 from committee.providers.quirks import COMPATIBLE, FINE_TUNED, PROVIDERS, Quirks
+
+_WIRE_PATH = re.compile(r"/(chat/completions|responses|messages)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,15 @@ class Target:
     def shown_url(self, path: str) -> str:
         """Without the query, which may hold a secret. The embedded server's port means nothing."""
         return "local" if self.provider == "local" else self.base_url.partition("?")[0] + path
+
+    @property
+    def identity(self) -> str:
+        return f"{self.provider} {self.base_url} {self.model}"
+
+    def identity_at(self, shown_url: str) -> str:
+        """With the server and the path of an earlier `shown_url`."""
+        _, mark, query = self.base_url.partition("?")
+        return replace(self, base_url=f"{_WIRE_PATH.sub('', shown_url)}{mark}{query}").identity
 
     @property
     def server(self) -> str:
@@ -154,7 +165,7 @@ def _checked_url(url: str, quirks: Quirks) -> str:
     if not usable or re.search(r"[\x00-\x20]", url.strip()):
         advice = "Write it in full, as in http://127.0.0.1:8000/v1."
         raise InputError("base_url", f"{url.partition('?')[0]!r} is not an HTTP address. {advice}")
-    path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+    path = _WIRE_PATH.sub("", parts.path.rstrip("/"))
     return parts._replace(path=path or quirks.url_path, fragment="").geturl()
 
 

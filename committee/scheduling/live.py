@@ -64,6 +64,14 @@ class LiveRun:
         """All that the row has ever cost."""
         return self._history.spent.usage()
 
+    @property
+    def history(self) -> History:
+        return self._history
+
+    def count_reused(self, used: Mapping[str, str]) -> None:
+        """For a result that was derived from the history without this run."""
+        self._tab.reused += len(used.items() & self._history.replies.keys())
+
     async def execute(self, protocol: Callable[[], Awaitable[T]]) -> T:
         """Run the row's protocol, which is to make its calls through this object."""
         outer = frontier.set(())
@@ -78,21 +86,16 @@ class LiveRun:
         self._take(name)
         self._calls_to_come = max(0, self._calls_to_come - 1)
         model = self._engine.models[call.judge.model]
-        key = call.key(model.identity)
         try:
-            value = self._history.answer(name, key, call)
-            self._tab.reused += 1
-        except LookupError:
-            try:
-                value = await self._obtain(name, key, call, model)
-                self._tab.obtained += 1
-            except CallFailed as failure:
-                self._history.failures[name] = (failure.code, failure.message)
-                raise
-            except RunStopped as stop:
-                if self._caller.refusal(self._row) is None:
-                    self._engine.scheduler.stop(self._caller, stop)
-                raise
+            key = self._history.key_of(name, call, model)
+            value = await self._answer(name, key, call, model)
+        except CallFailed as failure:
+            self._history.failures[name] = (failure.code, failure.message)
+            raise
+        except RunStopped as stop:
+            if self._caller.refusal(self._row) is None:
+                self._engine.scheduler.stop(self._caller, stop)
+            raise
         self.used[name] = key
         frontier.set((name,))
         return value
@@ -124,6 +127,15 @@ class LiveRun:
     def _take(self, name: str) -> None:
         assert name not in self._names, f"a protocol used the name {name!r} twice in one row"
         self._names.add(name)
+
+    async def _answer(self, name: str, key: str, call: Call[T], model: Model) -> T:
+        try:
+            value = self._history.answer(name, key, call)
+            self._tab.reused += 1
+        except LookupError:
+            value = await self._obtain(name, key, call, model)
+            self._tab.obtained += 1
+        return value
 
     async def _obtain(self, name: str, key: str, call: Call[T], model: Model) -> T:
         if name in self._history.failures:

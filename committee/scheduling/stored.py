@@ -1,7 +1,7 @@
 """The `Run` that only serves stored replies. It costs nothing and needs no server."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from committee.calls.call import Call
@@ -31,16 +31,24 @@ class StoredRun:
         self._history = history
         self._key_of = key_of
         self.rehearsal = False
-        self.lasting: Mapping[str, str] = {}  # keys of facts to serve where the asked ones are missing
         self.used: dict[str, str] = {}
         self.missing: dict[str, Call[Any]] = {}
 
     @classmethod
     def by_question(cls, history: History, models: Mapping[str, Model]) -> "StoredRun":
         """Serve only answers to exactly the questions that are asked now."""
+        return cls.as_finished(history, {}, models, ())
 
-        def key_of(_: str, asked: Call[Any] | object) -> str:
-            return asked.key(models[asked.judge.model].identity) if isinstance(asked, Call) else digest(asked)
+    @classmethod
+    def as_finished(
+        cls, history: History, used: Mapping[str, str], models: Mapping[str, Model], lasting: Collection[str]
+    ) -> "StoredRun":
+        """Serve the answers in `used` that these models gave, and `lasting` facts whatever their inputs."""
+
+        def key_of(name: str, asked: Call[Any] | object) -> str:
+            if isinstance(asked, Call):
+                return history.key_of(name, asked, models[asked.judge.model], used.get(name))
+            return used[name] if name in lasting and name in used else digest(asked)
 
         return cls(history, key_of)
 
@@ -61,7 +69,6 @@ class StoredRun:
 
     async def once(self, name: str, inputs: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
         key = self._key_of(name, inputs)
-        key = key if (name, key) in self._history.facts else self.lasting.get(name, key)
         if (stored := self._history.facts.get((name, key))) is None:
             if self.rehearsal:
                 return await fetch()

@@ -43,7 +43,7 @@ def challenge_plan(
     task = challenge_task(challenge, options.get("model"), environ, execute, tree)
     for protected in (real(out), *(tree.root / path for path in tree.read_paths)):
         keep_outside(protected, real(source.path))
-    return Plan(task, *host_settings(options, environ), out), replace(source, records=task.records)
+    return Plan(task, *host_settings(options, environ), out, execute), replace(source, records=task.records)
 
 
 def challenge_task(

@@ -16,8 +16,9 @@ from verifier.api.judges import Deliver, OneLoop, closed_error
 from verifier.api.plan import open_session, run_directory
 from verifier.api.rows import single_row
 from verifier.api.tasks import Tasks
+from verifier.batch.budget import Limits
 from verifier.batch.rows import Row
-from verifier.batch.session import Limits, Session
+from verifier.batch.session import Session
 from verifier.steps.turns import Reasoner, Solution, Supervisor
 from verifier.tasks.task import Task
 

@@ -5,10 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, TypeVar
 
-from pydantic import Field, SkipValidation, ValidationError
+from pydantic import Field, SkipValidation, ValidationError, field_validator
+from pydantic_core import PydanticCustomError
 
 from committee.calls.call import Effort, Record
 from committee.calls.errors import InputError
+from committee.calls.text import shortened
 from committee.providers.function import JudgeFunction
 from verifier.scoring.evidence.images import Image
 from verifier.scoring.results import Mode
@@ -22,6 +24,9 @@ Secrets = Literal["error", "redact"]
 OF_THE_TASK = ("mode", "overflow", "secrets")
 _Positive = Annotated[int, Field(ge=1, le=10**9)]
 _Dollars = Annotated[float, Field(ge=0, le=10**9)]
+# USD per million tokens. No model is this cheap, and none costs this much for one token.
+_LOWEST_RATE = 0.001
+_CEILING_VARIABLES = {"max_cost": "LLMV_MAX_COST", "max_calls": "LLMV_MAX_CALLS"}
 _FLAGS = {"prices": "--price", "endpoints": "--endpoint", "judge_commands": "--judge-command"}
 
 
@@ -63,6 +68,7 @@ class JudgeOptions(_Group):
     model: Models | None = None
     base_url: str | None = None
     endpoints: Mapping[str, str] = Field(default_factory=dict)
+    keep_answers: bool = False
     profile: str | Path | None = None
     rules: str | Path | None = None
     panel: str | Path | Mapping[str, Any] | None = None
@@ -98,9 +104,31 @@ class LimitOptions(_Group):
     max_calls: Annotated[int, Field(ge=0, le=10**12)] | None = None
     prices: Mapping[str, tuple[_Dollars, _Dollars]] = Field(default_factory=dict)
 
+    @field_validator("prices")
+    @classmethod
+    def _are_per_million(cls, prices: Mapping[str, tuple[float, float]]) -> object:
+        for model, rates in prices.items():
+            if any(0 < rate < _LOWEST_RATE for rate in rates):
+                meant = ",".join(f"{rate * 10**6 if rate < _LOWEST_RATE else rate:g}" for rate in rates)
+                said = f"This looks like a price per token. Give USD per million tokens: {model}={meant}"
+                raise PydanticCustomError("price", "{said}", {"said": said})
+        return prices
+
+
+def ceilings_in(environ: Mapping[str, str]) -> LimitOptions:
+    ceilings = {}
+    for name, variable in _CEILING_VARIABLES.items():
+        if text := environ.get(variable, "").strip():
+            try:
+                ceilings[name] = getattr(updated(LimitOptions(), {name: text}), name)
+            except InputError:
+                message = f"{variable} is {shortened(text, 40)!r}. Set it to a number from 0, or unset it."
+                raise InputError("invalid_option", message) from None
+    return LimitOptions(**ceilings)
+
 
 class ScoringOptions(_Group):
-    """For the tasks that give scores. A row's own value wins over the one given here."""
+    """For the tasks that give scores, and `secrets` for all. A row's own value wins over the one here."""
 
     criteria: SkipValidation[Criteria | None] = None
     scale: SkipValidation[tuple[int, int] | str | None] = None
@@ -152,6 +180,7 @@ class Options(ServiceOptions, total=False):
 
     base_url: str | None
     endpoints: Mapping[str, str]
+    keep_answers: bool
     profile: str | Path | None
     rules: str | Path | None
     panel: str | Path | Mapping[str, Any] | None
@@ -234,6 +263,7 @@ class ReviewOptions(TypedDict, total=False):
     model: JudgeFunction | None  # stands in for every member's model, and makes the review a simulation
     base_url: str | None
     endpoints: Mapping[str, str]
+    keep_answers: bool
     context_tokens: int | None
     max_concurrent_calls: int
     max_cost: float | None

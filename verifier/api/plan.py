@@ -4,17 +4,23 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from committee.calls.call import Judge, Record
+from committee.calls.call import Block, Judge, Record
 from committee.calls.money import NANO, Price
 from committee.journal.reader import FILE_NAME
 from committee.providers.models import ModelSettings
 from committee.providers.targets import Host
-from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, updated
-from verifier.api.tasks import Tasks
-from verifier.batch.session import Limits, Session
+from committee.review.escalation import salt_in
+from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, ceilings_in, updated
+from verifier.api.tasks import Tasks, task_of_setup
+from verifier.batch.budget import Limits
+from verifier.batch.memory import TaskOf
+from verifier.batch.session import Session
+from verifier.steps.tasks import run_nothing
+from verifier.tasks.runner import Execute
 from verifier.tasks.task import Task
 
 R = TypeVar("R", bound=Record)
@@ -26,9 +32,15 @@ class Plan(Generic[R]):
     models: ModelSettings
     limits: Limits
     directory: Path | None
+    execute: Execute
+
+    def task_of(self, setup: Block) -> Task[Any]:
+        return task_of_setup(setup, self.execute, salt_in(self.models.host.environ))
 
     async def open(self, stack: AsyncExitStack) -> Session:
-        return await open_session(self.task.judges, self.models, self.limits, self.directory, stack)
+        return await open_session(
+            self.task.judges, self.models, self.limits, self.directory, stack, self.task_of
+        )
 
 
 async def open_session(
@@ -37,10 +49,13 @@ async def open_session(
     limits: Limits,
     directory: Path | None,
     stack: AsyncExitStack,
+    task_of: TaskOf | None = None,
 ) -> Session:
     """An earlier journal may hold every answer, so with one a key is not asked for until a call needs it."""
     resumes = directory is not None and (directory / FILE_NAME).exists()
-    return await Session.open(judges, replace(models, needs_keys=not resumes), limits, directory, stack)
+    task_of = task_of or partial(task_of_setup, salt=salt_in(models.host.environ))
+    models = replace(models, needs_keys=not resumes)
+    return await Session.open(judges, models, limits, directory, stack, task_of=task_of)
 
 
 def make_plan(
@@ -51,7 +66,8 @@ def make_plan(
     tasks = Tasks(options, settings, is_rehearsal=stack is None)
     if stack:
         stack.push_async_exit(tasks.runner)
-    return Plan(tasks.named(task), tasks.models, limits, run_directory(options))
+    execute = tasks.runner.execute if stack else run_nothing
+    return Plan(tasks.named(task), tasks.models, limits, run_directory(options), execute)
 
 
 def run_directory(options: Mapping[str, Any]) -> Path | None:
@@ -70,7 +86,12 @@ def host_settings(options: Mapping[str, Any], environ: Mapping[str, str]) -> tup
     endpoints = {name.lower(): url for name, url in judges.endpoints.items()}
     host = Host(dict(environ), judges.base_url or environ.get("LLMV_BASE_URL"), endpoints)
     prices = {name: Price.flat(*rates) for name, rates in limits.prices.items()}
+    given = _budget(limits)
+    by_variable = {name: value for name, value in _budget(ceilings_in(environ)).items() if name not in given}
+    settings = ModelSettings(host, prices, calls.context_tokens, keep_answers=judges.keep_answers)
+    return settings, Limits(limits.max_concurrent_calls, given, by_variable)
+
+
+def _budget(limits: LimitOptions) -> dict[str, int]:
     budget = {} if limits.max_calls is None else {"max_calls": limits.max_calls}
-    if limits.max_cost is not None:
-        budget["max_nanos"] = round(limits.max_cost * NANO)
-    return ModelSettings(host, prices, calls.context_tokens), Limits(limits.max_concurrent_calls, budget)
+    return budget | ({} if limits.max_cost is None else {"max_nanos": round(limits.max_cost * NANO)})

@@ -170,6 +170,7 @@ class Verifier:
 
         Leaving the block cancels what is unfinished. A list or a file is checked whole before the first
         call. An iterator is read as slots need it, and a bad row in it is raised after the rows before it.
+        A row that holds a secret, or an answer that cannot be read, comes back as an `error`.
         """
         return streamed(self._judges, rows, task)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 
 import anyio
 
-from committee.calls.call import Block
 from committee.calls.errors import VerifierError
 from committee.calls.text import shortened, text_digest
 from committee.journal.attempts import edited_part
@@ -18,10 +17,9 @@ from committee.journal.interface import RowRecord
 from committee.journal.reader import Listed, Reader, read_journal
 from committee.scheduling.stored import StoredRun
 from verifier.batch.figures import result_line
+from verifier.batch.memory import TaskOf
 from verifier.batch.outputs import RESULTS
-from verifier.tasks.task import Task
 
-TaskOf = Callable[[Block], Task[Any]]
 # What reading edited JSON can raise.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 

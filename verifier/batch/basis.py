@@ -20,8 +20,9 @@ class Basis:
         identities = {name: model.identity for name, model in models.items()}
         self._shared = digest([revision(), identities])
 
-    def stamped(self, record: RowRecord) -> RowRecord:
-        return replace(record, basis=self._of(record)) if record.result else record
+    def stamped(self, record: RowRecord, task: Task[Any], row: Row) -> RowRecord:
+        """`task` and `row` are as they are now. The record may be of an earlier release's defaults."""
+        return replace(record, basis=self._of(record, task, row)) if record.result else record
 
     def standing_answers(self, journal: Reader, task: Task[Any], row: Row) -> int | None:
         """How many answers are behind the row's stored result, or None unless that result stands.
@@ -29,12 +30,12 @@ class Basis:
         One that rests on more than replies, such as a draw or a run of code, depends on the host too.
         """
         record = journal.row(row.id)
-        if not record or (record.setup, record.input) != (task.setup, canonical_json(row.fields)):
+        if not record or not record.basis or record.basis != self._of(record, task, row):
             return None
-        is_current = record.basis == self._of(record) and record.used.items() <= journal.answered(row.id)
-        return len(record.used) if is_current else None
+        return len(record.used) if record.used.items() <= journal.answered(row.id) else None
 
-    def _of(self, record: RowRecord) -> str:
+    def _of(self, record: RowRecord, task: Task[Any], row: Row) -> str:
         used = " ".join([f"{name} {key}" for name, key in record.used.items()])
-        parts = (self._shared, record.setup.digest, record.input, record.status, record.result or "", used)
-        return text_digest("\n".join(parts))[:32]
+        now = (self._shared, task.setup.digest, canonical_json(row.fields))
+        stored = (record.setup.digest, record.input, record.status, record.result or "", used)
+        return text_digest("\n".join([*now, *stored]))[:32]

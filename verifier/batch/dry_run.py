@@ -1,7 +1,7 @@
 """What a batch would send and cost, with nothing sent and nothing written."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ from committee.calls.money import Charge, Tokens
 from committee.calls.scope import untagged
 from committee.journal.interface import History
 from committee.journal.reader import Reader
-from verifier.batch.reading.staging import StagedRows
+from verifier.batch.memory import Memory
+from verifier.batch.rows import Row
 from verifier.batch.survey import Survey
 from verifier.tasks.task import Planned, Task
 
@@ -36,22 +37,26 @@ class Forecast:
 
 
 async def forecast(
-    task: Task[Any], rows: StagedRows, models: Mapping[str, Model], journals: Sequence[Reader]
+    task: Task[Any],
+    rows: Iterable[Row],
+    models: Mapping[str, Model],
+    earlier: Reader | None,
+    own: Reader | None,
+    memory: Memory,
 ) -> Forecast:
+    """`earlier` is the journal of `--reuse`, which gives answers but no results."""
     seen = Forecast()
     for row in rows:
         await anyio.lowlevel.checkpoint()  # nothing else here waits, and so would let a cancellation in
         if row.error:
             seen.refused.append(row.id)
             continue
-        history = History(row.id)
-        for stored in (journal.history(row.id) for journal in journals):
-            history.replies |= stored.replies
-            history.faults |= stored.faults
-            history.facts |= stored.facts
-        history.record = journals[-1].row(row.id) if journals else None
-        result, run = await seen.survey.replay(task, row, history, models)
-        if not run.missing or (result and run.lasting):
+        history = _history(row.id, filter(None, (earlier, own)))
+        history.results = own.results(row.id) if own else []
+        if await seen.survey.recall(memory, task, row, history, models):
+            continue
+        _, run = await seen.survey.replay(task, row, history, models)
+        if not run.missing:
             continue
         seen.first_prompt = seen.first_prompt or next(iter(run.missing.values())).prompt
         calls = task.calls(row.fields)
@@ -68,6 +73,18 @@ async def forecast(
             answered = run.used.keys() & {name for name, _ in history.replies}
             _add_costs(seen, calls, models, ready, Counter(map(_kind, answered)))
     return seen
+
+
+def _history(row_id: str, journals: Iterable[Reader]) -> History:
+    history = History(row_id)
+    for journal in journals:
+        stored = journal.history(row_id)
+        history.replies |= stored.replies
+        history.faults |= stored.faults
+        history.facts |= stored.facts
+        history.wordings |= stored.wordings
+        history.urls |= stored.urls
+    return history
 
 
 def _request(call: Call[Any], models: Mapping[str, Model]) -> Request:

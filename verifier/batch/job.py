@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 from committee.calls.errors import RunStopped
+from committee.calls.text import shortened
 from committee.journal.interface import History, RowRecord
 from committee.journal.reader import Reader
+from committee.journal.undo import Undo
 from committee.journal.writer import Writer
-from verifier.batch.outputs import remove_stale_files, write_outputs
-from verifier.batch.reading.staging import StagedRows
+from verifier.batch.outputs import Outputs, remove_stale_files, restore_outputs, write_outputs
 from verifier.batch.rows import Row, RowResult
+from verifier.batch.selection import Selection
 from verifier.batch.session import Session, row_record
 from verifier.batch.survey import Survey
 from verifier.tasks.task import Task
@@ -22,9 +24,11 @@ _ROWS_A_COMMIT = 100
 
 
 class BatchJob:
-    def __init__(self, session: Session, task: Task[Any], rows: StagedRows) -> None:
+    def __init__(self, session: Session, task: Task[Any], rows: Selection) -> None:
         assert session.journal, "a batch needs a run directory"
-        self._session, self._journal, self._task, self._rows = session, session.journal, task, rows
+        assert session.memory
+        self._session, self._journal, self._memory = session, session.journal, session.memory
+        self._task, self._rows = task, rows
         self._finished = bytearray(rows.count)
         self.engine = session.engine
         self.caller = session.engine.scheduler.caller(own_lane=True)
@@ -38,16 +42,15 @@ class BatchJob:
 
     async def survey(self, earlier: Reader | None) -> Survey:
         """List the rows in the journal, with the results that need no call."""
+        self._undo = await self._journal.run(Undo.begin)
+        self._task = self._memory.continuing(self._task, await self._journal.run(Writer.setups))
+        await self._session.keep_defaults(self._task)
         survey, rows = Survey(), iter(self._rows)
         while chunk := list(itertools.islice(rows, _ROWS_A_COMMIT)):
             records = []
             stored = await self._journal.run(partial(self._look_up, chunk, earlier))
             for row, found in zip(chunk, stored, strict=True):
-                if row.error:
-                    records.append(row_record(self._task, row, None, None, {}))
-                    self._finished[row.index] = True
-                    self.failed += 1
-                elif isinstance(found, History):
+                if isinstance(found, History):
                     records.append(await self._derived(row, found, survey))
                 else:
                     self._finished[row.index] = True
@@ -64,15 +67,19 @@ class BatchJob:
     def stop(self, reason: RunStopped) -> None:
         self.engine.scheduler.stop(self.caller, reason)
 
-    async def finish(self, by: str | None) -> tuple[dict[str, Any], RunStopped | None]:
-        """Write the results. Returns the summary, and the reason if the files could not be written."""
+    async def finish(self, by: str | None) -> Outputs:
+        """Write the results, unless this start came to nothing and would take earlier ones away."""
         stopped = self.stopped if self.done < self.total else None
         about = {
             "stopped": stopped and {"code": stopped.code, "message": stopped.message},
             "notices": [model.notice for model in self.engine.models.values() if model.notice],
         }
-        directory = self._journal.path.parent
-        return await self._journal.run(lambda writer: write_outputs(writer, directory, self._task, by, about))
+        this_start = (self._journal.path.parent, self._task, by, about)
+        if await self._journal.run(self._undo.is_due):
+            return await self._journal.run(
+                partial(restore_outputs, *this_start, self._undo, self._memory.task_of)
+            )
+        return await self._journal.run(partial(write_outputs, *this_start))
 
     async def read(self, look: Callable[[Reader], T]) -> T:
         """Off the event loop, and while the directory is still this job's alone."""
@@ -80,22 +87,35 @@ class BatchJob:
 
     def _look_up(self, rows: list[Row], earlier: Reader | None, writer: Writer) -> list[History | int]:
         """For each row, the number of answers behind a result that stands, or else its history."""
-        if not (earlier or writer.has_attempts()):
+        if not (earlier or writer.has_attempts() or self._rows.kept):
             return [History(row.id) for row in rows]
         found: list[History | int] = []
         for row in rows:
-            if earlier:
+            if earlier and not row.error:
                 writer.adopt(earlier, row.id)
-            answers = self._session.basis.standing_answers(writer, self._task, row)
-            found.append(_history(writer, row.id) if answers is None else answers)
+            answers = None if row.error else self._session.basis.standing_answers(writer, self._task, row)
+            found.append(writer.history_with_results(row.id) if answers is None else answers)
         return found
 
     async def _derived(self, row: Row, history: History, survey: Survey) -> RowRecord:
-        if not history.replies:
-            return row_record(self._task, row, None, None, {})
-        result, run = await survey.replay(self._task, row, history, self.engine.models)
-        self._finished[row.index] = result is not None
-        return self._session.basis.stamped(row_record(self._task, row, result, None, run.used))
+        record = row_record(self._task, row, None, None, {})
+        if not row.error and (history.replies or history.results):
+            try:
+                record = await self._from_history(row, history, survey)
+            except RunStopped as stop:
+                self.stop(stop)
+        if record.status == "pending" and row.id in self._rows.kept:
+            self.stop(_would_drop(row))
+        self._finished[row.index] = record.status != "pending"
+        self.failed += record.status == "error"
+        return self._session.basis.stamped(record, self._task, row)
+
+    async def _from_history(self, row: Row, history: History, survey: Survey) -> RowRecord:
+        models = self.engine.models
+        if record := await survey.recall(self._memory, self._task, row, history, models):
+            return record
+        result, run = await survey.replay(self._task, row, history, models)
+        return row_record(self._task, row, result, None, run.used)
 
     def _unfinished(self) -> Iterator[Row]:
         for row in self._rows:
@@ -109,10 +129,12 @@ class BatchJob:
         self.failed += row.status == "error"
 
 
-def _history(journal: Reader, row_id: str) -> History:
-    history = journal.history(row_id)
-    history.record = journal.row(row_id) if history.facts else None
-    return history
+def _would_drop(row: Row) -> RunStopped:
+    return RunStopped(
+        "results_left_out",
+        f"--limit or --sample leaves out {shortened(row.id, 60)!r}, which was finished here under other "
+        "settings or with other text. To try a change on a few rows, name a new directory with --out.",
+    )
 
 
 def _enlist(rows: list[Row], records: list[RowRecord], writer: Writer) -> None:

@@ -3,40 +3,51 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from committee.calls.errors import RunStopped
-from committee.journal.reader import Reader
+from committee.journal.reader import Listed, Reader
+from committee.journal.undo import Undo
 from committee.journal.writer import Writer
 from verifier.batch.figures import Figures, budget_figures, result_line
+from verifier.batch.memory import TaskOf
 from verifier.batch.reading.columns import find_column
 from verifier.tasks.drafts import replace_file
-from verifier.tasks.task import Task
+from verifier.tasks.task import Fields, Task
 
 RESULTS = "results.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 
 
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    """`summary` is of this start, and `stored` of the directory's results. They differ after an undo."""
+
+    summary: dict[str, Any]
+    stored: dict[str, Any]
+    trouble: RunStopped | None  # why the files could not be written
+
+    @property
+    def is_undone(self) -> bool:
+        return self.summary is not self.stored
+
+
 def write_outputs(
-    journal: Writer, directory: Path, task: Task[Any], by: str | None, about: Mapping[str, Any]
-) -> tuple[dict[str, Any], RunStopped | None]:
+    directory: Path, task: Task[Any], by: str | None, about: Mapping[str, Any], journal: Writer
+) -> Outputs:
     """The summary is made even when the disk will not take it, so that it can still be shown."""
-    whole = Figures(task)
-    groups: defaultdict[str, Figures] = defaultdict(lambda: Figures(task))
+    totals = _Totals(task, by)
     troubles: list[RunStopped | None] = []
 
     def lines() -> Iterator[str]:
         for row in journal.listed():
-            record = row.record
-            fields, result = json.loads(record.input), json.loads(record.result or "null")
-            whole.add(row, fields, result)
-            for name, text in task.attachments(fields, partial(journal.fact, record)).items():
+            fields, result = totals.add(row)
+            for name, text in task.attachments(fields, partial(journal.fact, row.record)).items():
                 troubles.append(_replace(directory / name, None if text is None else [text, "\n"]))
-            if by:
-                groups[_group(row.extra, by)].add(row, fields, result)
             yield json.dumps(result_line(row, result), allow_nan=False) + "\n"
 
     remaining = lines()
@@ -45,20 +56,68 @@ def write_outputs(
         pass
     if not any(troubles):
         journal.mark_outputs(are_stale=False)
-    summary = {
-        "task": task.name,
-        **about,
-        "budget": budget_figures(journal),
-        **whole.as_json(),
-        "first_errors": whole.first_errors,
-    }
-    for name, judge in summary.get("judges", {}).items():
-        judge["usage"] = journal.spent_by_first_word(name).usage().model_dump()
-    if by:
-        summary["by"] = {"column": by, "groups": {name: groups[name].as_json() for name in sorted(groups)}}
-    return summary, next(filter(None, troubles), None) or _replace(
+    summary = totals.summary(journal, about)
+    trouble = next(filter(None, troubles), None) or _replace(
         directory / SUMMARY, [json.dumps(summary, indent=2, allow_nan=False), "\n"]
     )
+    return Outputs(summary, summary, trouble)
+
+
+def restore_outputs(
+    directory: Path,
+    task: Task[Any],
+    by: str | None,
+    about: Mapping[str, Any],
+    undo: Undo,
+    task_of: TaskOf,
+    journal: Writer,
+) -> Outputs:
+    """Sum up this start, and then write the results that it found here."""
+    totals = _Totals(task, by)
+    for row in journal.listed():
+        totals.add(row)
+    summary = totals.summary(journal, about)
+    undo.restore(journal)
+    earlier = task_of(journal.setups()[0])
+    return replace(write_outputs(directory, earlier, *_as_last_written(directory), journal), summary=summary)
+
+
+class _Totals:
+    def __init__(self, task: Task[Any], by: str | None) -> None:
+        self._task, self._by, self._whole = task, by, Figures(task)
+        self._groups: defaultdict[str, Figures] = defaultdict(lambda: Figures(task))
+
+    def add(self, row: Listed) -> tuple[Fields, Any]:
+        """Returns the row's fields and result."""
+        fields, result = row.record.fields, json.loads(row.record.result or "null")
+        self._whole.add(row, fields, result)
+        if self._by:
+            self._groups[_group(row.extra, self._by)].add(row, fields, result)
+        return fields, result
+
+    def summary(self, journal: Reader, about: Mapping[str, Any]) -> dict[str, Any]:
+        summary = {
+            "task": self._task.name,
+            **about,
+            "budget": budget_figures(journal),
+            **self._whole.as_json(),
+            "first_errors": self._whole.first_errors,
+        }
+        for name, judge in summary.get("judges", {}).items():
+            judge["usage"] = journal.spent_by_first_word(name).usage().model_dump()
+        if self._by:
+            groups = {name: self._groups[name].as_json() for name in sorted(self._groups)}
+            summary["by"] = {"column": self._by, "groups": groups}
+        return summary
+
+
+def _as_last_written(directory: Path) -> tuple[str | None, dict[str, Any]]:
+    """The column of `--by`, and what else the summary has that the journal lacks."""
+    try:
+        last = json.loads((directory / SUMMARY).read_bytes())
+        return last.get("by", {}).get("column"), {key: last[key] for key in ("stopped", "notices")}
+    except (OSError, ValueError, LookupError, AttributeError):
+        return None, {"stopped": None, "notices": []}
 
 
 def remove_stale_files(directory: Path, task: Task[Any], journal: Reader) -> None:

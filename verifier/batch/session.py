@@ -1,30 +1,33 @@
 """Models, scheduler and journal, opened together, and the rows that are judged on them."""
 
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
 
-from committee.calls.call import Judge, Record
+from committee.calls.call import Block, Judge, Record
 from committee.calls.errors import CallFailed, InputError, RunStopped, VerifierError
-from committee.calls.model import Model
 from committee.calls.money import Charge
 from committee.calls.text import canonical_json
 from committee.calls.usage import Tab
 from committee.journal.batches import take_over
-from committee.journal.interface import NoJournal, RowRecord, Status
+from committee.journal.interface import History, NoJournal, RowRecord, Status
 from committee.journal.sqlite import SqliteJournal
 from committee.journal.writer import Writer
 from committee.providers.models import ModelSettings, open_models
-from committee.scheduling.limits import Account
 from committee.scheduling.live import Engine, LiveRun
-from committee.scheduling.scheduler import Caller, Scheduler
+from committee.scheduling.scheduler import Caller
 from verifier.batch.basis import Basis
+from verifier.batch.budget import Limits as Limits
+from verifier.batch.budget import budget_in_force, reprice, scheduler_for
+from verifier.batch.budget import check_prices as check_prices
+from verifier.batch.defaults import defaults_in
+from verifier.batch.known_models import note_models
+from verifier.batch.memory import Memory, TaskOf
 from verifier.batch.rows import Row, RowResult
 from verifier.tasks.task import Task
 
@@ -34,16 +37,13 @@ R = TypeVar("R", bound=Record)
 _OPEN_ROWS_A_SLOT = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
-    cap: int
-    budget: Mapping[str, int]  # `max_calls` and `max_nanos`, where they are given
-
-
 class Session:
-    def __init__(self, engine: Engine, journal: SqliteJournal | None) -> None:
+    def __init__(self, engine: Engine, journal: SqliteJournal | None, memory: Memory | None = None) -> None:
         self.engine = engine
         self.journal = journal
+        self.memory = memory
+        self.is_repriced = False
+        self._tasks_seen: set[tuple[Block, frozenset[str]]] = set()
         self.most_open_rows = _OPEN_ROWS_A_SLOT * engine.scheduler.cap
         self._open_rows: set[anyio.Event] = set()
         self._busy_ids: dict[str, anyio.Event] = {}
@@ -61,36 +61,52 @@ class Session:
         directory: Path | None,
         stack: AsyncExitStack,
         *,
+        task_of: TaskOf | None = None,
         is_distributed: bool = False,
     ) -> "Session":
+        """With `task_of`, finished rows outlive a change of our own prompts and defaults."""
         models = await open_models(judges, settings, stack)
         check_prices(limits.budget, [name for name, model in models.items() if not model.dearest])
         if directory is None:
-            return cls(Engine(_scheduler(limits.cap, limits.budget, Charge()), NoJournal(), models), None)
+            return cls(Engine(scheduler_for(limits.cap, limits.budget, Charge()), NoJournal(), models), None)
         journal = SqliteJournal(directory)
         stack.push_async_callback(journal.aclose)
         await journal.run(lambda writer: _check_engine(writer, directory, is_distributed))
         await journal.run(lambda writer: take_over(writer, can_collect=settings.collects_batches))
-        budget = await journal.run(lambda writer: _budget_in_force(writer, limits.budget, models, settings))
+        models = await journal.run(partial(note_models, models))
+        is_repriced = await journal.run(partial(reprice, models, settings))
+        budget = await journal.run(partial(budget_in_force, limits, models))
         await journal.run(lambda writer: writer.mark_outputs(are_stale=True))
         spent = await journal.run(lambda writer: writer.spent())
-        return cls(Engine(_scheduler(limits.cap, budget, spent.charged), journal, models, spent), journal)
+        engine = Engine(scheduler_for(limits.cap, budget, spent.charged), journal, models, spent)
+        session = cls(engine, journal, task_of and Memory(task_of, await journal.run(Writer.defaults)))
+        session.is_repriced = is_repriced
+        return session
+
+    async def keep_defaults(self, task: Task[Any]) -> None:
+        """Before the task's first row is recorded."""
+        if self.journal and (seen := (task.setup, frozenset(task.chosen))) not in self._tasks_seen:
+            defaults = defaults_in(task)
+            await self.journal.run(lambda writer: writer.keep_defaults(defaults))
+            self._tasks_seen.add(seen)
 
     async def evaluate(self, task: Task[R], row: Row, caller: Caller, tab: Tab | None = None) -> RowResult[R]:
         """Judge one row. A failure comes back as the row's status, and never as a result."""
+        self._identify_models()
         most_calls = 0 if row.error else task.most_calls_for(row.fields)
         run = LiveRun(self.engine, caller, row.id, most_calls=most_calls, tab=tab)
         result: R | None = None
         error: VerifierError | None = None
         async with self._sole_use_of(row.id):
             try:
-                result = await run.execute(lambda: self._judge(task, row, run))
+                result, record = await run.execute(partial(self._judge, task, row, run, caller))
             except (CallFailed, RunStopped) as failure:
-                error = failure
-            record = row_record(task, row, result, error, run.used)
+                error, record = failure, row_record(task, row, None, failure, run.used)
             status = record.status
             try:
-                await self.engine.journal.record(self.basis.stamped(record) if self.journal else record)
+                await self.engine.journal.record(
+                    self.basis.stamped(record, task, row) if self.journal else record
+                )
             except RunStopped as stop:
                 self.engine.scheduler.stop(caller, stop)
                 status, result, error = "pending", None, stop
@@ -130,10 +146,35 @@ class Session:
         for done in list(self._open_rows):
             await done.wait()
 
-    async def _judge(self, task: Task[R], row: Row, run: LiveRun) -> R:
+    def _identify_models(self) -> None:
+        """A function's settings, or a program's files, may have changed since the last row."""
+        for name, model in self.engine.models.items() if self.journal else ():
+            if model.identify and (identity := model.identify()) != model.identity:
+                changed = replace(model, identity=identity, former_identity=None)
+                self.engine.models = {**self.engine.models, name: changed}
+                vars(self).pop("basis", None)
+
+    async def _judge(self, task: Task[R], row: Row, run: LiveRun, caller: Caller) -> tuple[R, RowRecord]:
         if row.error:
             raise CallFailed(row.error.code, row.error.message)
-        return await task.protocol(run, row.fields, self.engine.models)
+        try:
+            recalled = await self._recall(task, row, run.history)
+        except RunStopped as stop:
+            self.engine.scheduler.stop(caller, stop)
+            raise
+        if recalled:
+            run.count_reused(recalled[1].used)
+            return recalled
+        result = await task.protocol(run, row.fields, self.engine.models)
+        return result, row_record(task, row, result, None, run.used)
+
+    async def _recall(self, task: Task[R], row: Row, history: History) -> tuple[R, RowRecord] | None:
+        if not (self.journal and self.memory):
+            return None
+        await self.keep_defaults(task)
+        if history.replies:
+            history.results = await self.journal.run(lambda writer: writer.results(row.id))
+        return await self.memory.recall(task, row, history, self.engine.models)
 
     @asynccontextmanager
     async def _sole_use_of(self, row_id: str) -> AsyncIterator[None]:
@@ -167,15 +208,6 @@ def row_record(
     )
 
 
-def check_prices(budget: Mapping[str, int], unpriced: Iterable[str]) -> None:
-    if "max_nanos" in budget and (name := next(iter(unpriced), None)):
-        raise InputError(
-            "price_unknown",
-            f"--max-cost cannot be kept, because {name} has no known price. Give it in USD per million "
-            f"tokens, as --price {name}=IN,OUT, or limit the run with --max-calls.",
-        )
-
-
 def _check_engine(writer: Writer, directory: Path, is_distributed: bool) -> None:
     """Two journals of one run could each spend the whole budget, and pay for the same answers."""
     was_distributed = writer.remote_run() is not None
@@ -184,22 +216,3 @@ def _check_engine(writer: Writer, directory: Path, is_distributed: bool) -> None
         raise InputError(
             "engine_changed", f"{began} Go on in the same way, or in a new --out with --reuse {directory}."
         )
-
-
-def _budget_in_force(
-    writer: Writer, given: Mapping[str, int], models: Mapping[str, Model], settings: ModelSettings
-) -> dict[str, int]:
-    """A limit stays until a new value is given, and covers all that was ever spent here."""
-    for name in writer.unpriced_models():
-        if price := (models[name].dearest if name in models else settings.price_of(name)):
-            writer.price_late(name, price)
-    budget = writer.limits() | dict(given)
-    check_prices(budget, [*(name for name in models if not models[name].dearest), *writer.unpriced_models()])
-    writer.set_limits(given)
-    return budget
-
-
-def _scheduler(cap: int, budget: Mapping[str, int], charged: Charge) -> Scheduler:
-    return Scheduler(
-        cap, Account(cap, budget.get("max_calls", math.inf), budget.get("max_nanos", math.inf), charged)
-    )

@@ -8,9 +8,9 @@ from typing import Any
 from committee.calls.call import Record
 from committee.calls.errors import CallFailed
 from committee.calls.model import Model
-from committee.calls.text import canonical_json
-from committee.journal.interface import History
+from committee.journal.interface import History, RowRecord
 from committee.scheduling.stored import NotStored, StoredRun
+from verifier.batch.memory import Memory
 from verifier.batch.rows import Row
 from verifier.tasks.task import Task
 
@@ -27,15 +27,22 @@ class Survey:
         self.finished_rows += 1
         self.reused += answers
 
+    async def recall(
+        self, memory: Memory, task: Task[Any], row: Row, history: History, models: Mapping[str, Model]
+    ) -> RowRecord | None:
+        """The row's record if its result stands, and then it is counted."""
+        if not (recalled := await memory.recall(task, row, history, models)):
+            return None
+        _, record = recalled
+        self.count_finished(len(record.used.items() & history.replies.keys()))
+        return record
+
     async def replay(
         self, task: Task[Any], row: Row, history: History, models: Mapping[str, Model]
     ) -> tuple[Record | None, StoredRun]:
         """Take the row's protocol as far as stored answers go, and count it."""
         run = StoredRun.by_question(history, models)
         run.rehearsal = self.rehearsal
-        last = history.record
-        if last and last.result and (last.setup, last.input) == (task.setup, canonical_json(row.fields)):
-            run.lasting = {name: last.used[name] for name in task.lasting_facts if name in last.used}
         result: Record | None = None
         try:
             with suppress(NotStored):
@@ -44,7 +51,7 @@ class Survey:
             if failure.code == "context_length_exceeded":
                 self.too_long.append(row.id)
         answered = {name for name, _ in history.replies}
-        if result and not (self.rehearsal and run.missing and not run.lasting):
+        if result and not (self.rehearsal and run.missing):
             self.finished_rows += 1
         else:
             self.voided += len(answered - run.used.keys())

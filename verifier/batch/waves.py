@@ -23,8 +23,8 @@ from committee.scheduling.waves.run import WaveRun
 from committee.scheduling.waves.setbacks import Setbacks
 from committee.scheduling.waves.submitting import Wave
 from verifier.batch.job import BatchJob
-from verifier.batch.reading.staging import StagedRows
 from verifier.batch.rows import Row
+from verifier.batch.selection import Selection
 from verifier.batch.session import Session, row_record
 from verifier.tasks.task import Task
 
@@ -36,7 +36,7 @@ _Endings = Mapping[tuple[str, str], str | None]
 
 class WaveJob(BatchJob):
     def __init__(
-        self, session: Session, task: Task[Any], rows: StagedRows, apis: Mapping[str, BatchApi]
+        self, session: Session, task: Task[Any], rows: Selection, apis: Mapping[str, BatchApi]
     ) -> None:
         super().__init__(session, task, rows)
         self._post = Post(

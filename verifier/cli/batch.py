@@ -4,8 +4,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
@@ -22,19 +22,23 @@ from verifier.api.interrupts import run_interruptibly, stop_signals
 from verifier.api.options import CodeOptions, ScoringOptions, asks_for_a_vote, flag_of
 from verifier.api.plan import Plan, make_plan
 from verifier.api.tasks import SCORING, STEPPING, task_of_setup
+from verifier.batch.budget import check_prices
 from verifier.batch.dry_run import forecast
 from verifier.batch.job import BatchJob
+from verifier.batch.known_models import as_known
+from verifier.batch.memory import Memory
 from verifier.batch.outputs import REPORT, RESULTS, SUMMARY
 from verifier.batch.reading.columns import find_column
 from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
-from verifier.batch.session import Session, check_prices
+from verifier.batch.selection import Selection, with_finished
+from verifier.batch.session import Session
 from verifier.batch.waves import WaveJob
 from verifier.cli.collector import imports_set_aside
 from verifier.cli.gate import check_can_pass, shortfall
 from verifier.cli.options import allow_sockets
 from verifier.cli.progress import show_progress
 from verifier.cli.provider_batch import abandon_batches, check_can_wait, for_batches, open_wave_job
-from verifier.cli.summaries import closing_summary, dry_run_summary
+from verifier.cli.summaries import closing_summary, columns_of, dry_run_summary
 from verifier.cli.terminal import say, warn
 from verifier.report.figures import counted
 from verifier.report.page.directory import remove_reports, write_reports
@@ -53,6 +57,7 @@ _TASKS_OF: Mapping[str, Collection[str]] = {
     **dict.fromkeys(("scale", "pass_at"), ("grade",)),
     **dict.fromkeys(CodeOptions.model_fields, STEPPING),
     "runner": ("challenge", *STEPPING),
+    "secrets": ("review", *SCORING, *STEPPING),
     "pivots": ("select",),
     **dict.fromkeys(("profile", "escalate_profile"), ("review",)),
 }
@@ -92,7 +97,13 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
             check_can_pass(plan.task, rows)
         earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
         allow_sockets()
-        return run_interruptibly(_dry_run if run.dry_run else _run, plan, rows, run, earlier, on_the_loop)
+        if run.dry_run:
+            return run_interruptibly(_dry_run, plan, rows, run, earlier, on_the_loop)
+        with _journal_of(run.out) as own:
+            _check_prices_are_used(plan, own)
+            selection = with_finished(rows, own.finished_ids() if own else iter(()), plan.task, source, stack)
+        log.info("Sent to judges: %s. Withheld: %s.", *columns_of(rows))
+        return run_interruptibly(_run, plan, selection, run, earlier, on_the_loop)
 
 
 def _plan(
@@ -130,6 +141,28 @@ def _check_paths(source: InputOptions, run: RunOptions) -> None:
         )
 
 
+@contextmanager
+def _journal_of(directory: Path) -> Iterator[Reader | None]:
+    with ExitStack() as stack:
+        try:
+            journal = stack.enter_context(read_journal(directory))
+        except InputError as error:
+            if error.code != "journal_missing":
+                raise
+            journal = None
+        yield journal
+
+
+def _check_prices_are_used(plan: Plan[Any], journal: Reader | None) -> None:
+    """A price under a mistyped name would leave the list's in force."""
+    if plan.models.prices:
+        models = {*(judge.model for judge in plan.task.judges), *(journal.models() if journal else ())}
+        known = {form for name in models for form in (name, name.partition(":")[2])}
+        if unused := sorted(plan.models.prices.keys() - known):
+            advice = f"Name one of {', '.join(sorted(models))}."
+            raise InputError("invalid_option", f"--price names {unused[0]}, which no judge uses. {advice}")
+
+
 async def _dry_run(
     plan: Plan[Any], rows: StagedRows, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
 ) -> int:
@@ -137,19 +170,20 @@ async def _dry_run(
         models = await open_models(plan.task.judges, replace(plan.models, needs_keys=False), stack)
         unpriced = [name for name, model in models.items() if not model.dearest]
         check_prices(plan.limits.budget, unpriced)
-        journals = [earlier] if earlier else []
-        try:
-            journals.append(stack.enter_context(read_journal(run.out)))
-        except InputError as error:
-            if error.code != "journal_missing":
-                raise
-        seen = await forecast(plan.task, rows, in_batches(models) if run.provider_batch else models, journals)
+        own = stack.enter_context(_journal_of(run.out))
+        _check_prices_are_used(plan, own)
+        memory = Memory(plan.task_of, own.defaults() if own else ())
+        task = memory.continuing(plan.task, own.setups() if own else ())
+        models = as_known(models, own) if own else models
+        seen = await forecast(
+            task, rows, in_batches(models) if run.provider_batch else models, earlier, own, memory
+        )
         say(dry_run_summary(rows, seen, unpriced, in_waves=run.provider_batch))
     return 0
 
 
 async def _run(
-    plan: Plan[Any], rows: StagedRows, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
+    plan: Plan[Any], rows: Selection, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
 ) -> int:
     async with stack:
         await abandon_batches(run.out, run.abandoned_batches)
@@ -171,15 +205,13 @@ async def _run(
         )
         if survey.voided:
             log.info("Voided answers stay in the journal: the earlier settings bring their results back.")
-        in_use = {form for name in job.engine.models for form in (name, name.partition(":")[2])}
-        for name in plan.models.prices.keys() - in_use:
-            log.warning("--price names %s, which no member uses.", name)
         interrupted = await _judge(job, signals)
         remove_reports(run.out)  # again, for one that `view --out` wrote meanwhile
-        summary, trouble = await job.finish(run.by)
+        outputs = await job.finish(run.by)
+        summary, trouble = outputs.summary, outputs.trouble
         wants_report = run.writes_report and not trouble
-        report = await job.read(partial(_report, run.out, summary)) if wants_report else None
-    say(closing_summary(summary, None if trouble else run.out, report))
+        report = await job.read(partial(_report, run.out, outputs.stored)) if wants_report else None
+    say(closing_summary(summary, None if trouble else run.out, report, is_undone=outputs.is_undone))
     if trouble:
         warn(f"error: {trouble}")
     if interrupted:
@@ -200,7 +232,9 @@ async def _open(plan: Plan[Any], cluster: "Cluster | None", stack: AsyncExitStac
         return await plan.open(stack)
     from verifier.temporal.session import open_distributed
 
-    return await open_distributed(cluster, plan.task.judges, plan.models, plan.limits, plan.directory, stack)
+    return await open_distributed(
+        cluster, plan.task.judges, plan.models, plan.limits, plan.directory, stack, plan.task_of
+    )
 
 
 async def _judge(job: BatchJob, signals: AsyncIterator[signal.Signals]) -> bool:

@@ -11,6 +11,7 @@ from verifier.cli.options import (
     ContextTokens,
     Endpoints,
     ForcePanel,
+    KeepAnswers,
     MaxCalls,
     MaxCost,
     Prices,
@@ -30,6 +31,7 @@ def _library_options(
     ] = None,
     base_url: BaseUrl = None,
     endpoint: Endpoints = None,
+    keep_answers: KeepAnswers = None,
     profile: Annotated[
         str | None, option("Judges", "The committee (proof-committee-v1).", "REF|FILE")
     ] = None,
@@ -67,7 +69,7 @@ def _library_options(
         str | None, option("Scoring", "Fail a run that is too long, or clip it (error).", "error|clip")
     ] = None,
     secrets: Annotated[
-        str | None, option("Scoring", "Refuse text that holds a key, or mask it (error).", "error|redact")
+        str | None, option("Judges", "Refuse a row that holds a key, or mask it (error).", "error|redact")
     ] = None,
     allow_url_images: Annotated[
         bool | None,
@@ -98,7 +100,8 @@ def _library_options(
         if flags[name]
     }
     flags |= {
-        name: flags[name] or None for name in ("run_code", "all_votes", "force_panel", "allow_url_images")
+        name: flags[name] or None
+        for name in ("run_code", "all_votes", "force_panel", "allow_url_images", "keep_answers")
     }
     flags["judge_commands"] = flags.pop("judge_command") or None
     return given(**flags | {"model": model[0] if model and len(model) == 1 else model or None})

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from committee.calls.errors import VerifierError
 from verifier.cli import authoring, doctor, hosts, panels, phases, runs, serve, steps, view, work_unit, worker
 from verifier.cli.collector import fewer_collections
-from verifier.cli.help import Commands
+from verifier.cli.commands import Commands
 from verifier.cli.judging import with_judging_options
 from verifier.cli.options import (
     Config,
@@ -67,6 +67,9 @@ def batch(
     field: Annotated[
         list[str] | None, option("Input", "Take a field from this column.", "NAME=COLUMN")
     ] = None,
+    encoding: Annotated[
+        str | None, option("Input", "Of a text file that is not Unicode, such as cp1252.", "NAME")
+    ] = None,
     join: Annotated[Path | None, option("Input", "Add the columns of this file to each row.", "FILE")] = None,
     on: Annotated[str | None, option("Input", "The column that both files share.", "COLUMN")] = None,
     group_by: Annotated[
@@ -109,7 +112,8 @@ def batch(
     from verifier.cli.logs import configure_logs
 
     configure_logs(verbose=verbose, as_json=log_json)
-    rows = InputOptions(input_file, pairs("--field NAME=COLUMN", field), join, on, limit, sample, group_by)
+    fields = pairs("--field NAME=COLUMN", field)
+    rows = InputOptions(input_file, fields, join, on, limit, sample, group_by, encoding=encoding)
     challenge = given(root=root, config=config, evaluation=evaluation, runner=runner)
     floor = None if fail_under is None else read_rate(fail_under)
     run = RunOptions(

@@ -22,6 +22,10 @@ def option(panel: str, text: str, metavar: str | None = None, *names: str) -> ob
 
 BaseUrl = Annotated[str | None, option("Judges", "The provider's address, or set LLMV_BASE_URL.", "URL")]
 Endpoints = Annotated[list[str] | None, option("Judges", "Add a provider, or set one's address.", "NAME=URL")]
+KeepAnswers = Annotated[
+    bool | None,
+    option("Judges", "A model at a new address is the same: keep its answers.", None, "--keep-answers"),
+]
 Timeout = Annotated[float | None, option("Calls", "Seconds for one attempt (900; a step 1200).", "SECONDS")]
 ContextTokens = Annotated[int | None, option("Calls", "The window, if the server does not say.", "N")]
 Cap = Annotated[int | None, option("Limits", "Calls in flight at once (32).", "N")]

@@ -13,7 +13,7 @@ from committee.journal.reader import read_journal
 from committee.journal.sqlite import SqliteJournal
 from committee.providers.batches.opening import batch_targets, open_batch_apis
 from verifier.api.plan import Plan
-from verifier.batch.reading.staging import StagedRows
+from verifier.batch.selection import Selection
 from verifier.batch.waves import WaveJob
 
 
@@ -37,7 +37,7 @@ def for_batches(plan: Plan[Any]) -> Plan[Any]:
     return replace(plan, models=replace(plan.models, collects_batches=True))
 
 
-async def open_wave_job(plan: Plan[Any], rows: StagedRows, stack: AsyncExitStack) -> WaveJob:
+async def open_wave_job(plan: Plan[Any], rows: Selection, stack: AsyncExitStack) -> WaveJob:
     session = await plan.open(stack)
     job = WaveJob(session, plan.task, rows, open_batch_apis(session.engine.models, plan.models, stack))
     await job.check_can_collect()

@@ -19,12 +19,15 @@ _MEASURES = {
 }
 
 
-def closing_summary(summary: Mapping[str, Any], directory: Path | None, report: Path | None = None) -> str:
+def closing_summary(
+    summary: Mapping[str, Any], directory: Path | None, report: Path | None = None, *, is_undone: bool = False
+) -> str:
     lines = _figures(summary)
-    if summary["counts"]["ok"] < summary["rows"]:
+    if summary["counts"]["ok"] < summary["rows"] and not is_undone:
         lines += [("Next", "The same command again keeps every answer, and asks only for the rest.")]
     if directory:
-        lines += [("Results", f"{directory / RESULTS} and {SUMMARY}")]
+        undone = " stay as they were, since this start obtained no answer" * is_undone
+        lines += [("Results", f"{directory / RESULTS} and {SUMMARY}{undone}")]
     if report:
         lines += [("Report", str(report))]
     return _table([*lines, *(("Note", notice) for notice in summary["notices"])])
@@ -86,11 +89,17 @@ def _figures(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     return lines
 
 
+def columns_of(rows: StagedRows) -> tuple[str, str]:
+    """Those that judges see, and those withheld."""
+    sent = [name if name == column else f"{name} (from {column})" for name, column in rows.sent.items()]
+    return ", ".join(sent), ", ".join(rows.withheld) or "nothing"
+
+
 def dry_run_summary(
     rows: StagedRows, seen: Forecast, unpriced: Sequence[str], *, in_waves: bool = False
 ) -> str:
     survey = seen.survey
-    sent = [name if name == column else f"{name} (from {column})" for name, column in rows.sent.items()]
+    sent, withheld = columns_of(rows)
     cost = (
         f"likely ${seen.likely.nanos / NANO:,.2f}, guessing up to {LIKELY_OUTPUT_TOKENS:,} tokens a reply; "
         f"at worst ${seen.worst.nanos / NANO:,.2f}{', at batch prices' * in_waves}"
@@ -98,8 +107,8 @@ def dry_run_summary(
     waves = f"up to {seen.stages:,}, each within a day; more if calls go again or a budget holds rows back"
     table = _table([
         ("Rows", f"{rows.count:,}, of which {survey.finished_rows:,} are finished"),
-        ("Sent", ", ".join(sent)),
-        ("Withheld", ", ".join(rows.withheld) or "nothing"),
+        ("Sent", sent),
+        ("Withheld", withheld),
         *[("Errors", f"{some_rows(seen.refused)}, which will not be sent")] * bool(seen.refused),
         ("Too long", some_rows(survey.too_long) if survey.too_long else "no row, where the window is known"),
         ("Answers", f"{survey.reused:,} reused, {survey.voided:,} voided by changes"),

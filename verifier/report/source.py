@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Protocol
 
 from committee.calls.call import Block
@@ -11,8 +11,9 @@ from committee.calls.shapes import Json
 from committee.journal import attempts
 from committee.journal.attempts import Span, StoredAttempt
 from committee.journal.reader import Listed, Reader
-from verifier.batch.audit import TaskOf
+from verifier.batch.defaults import without_version
 from verifier.batch.figures import Figures
+from verifier.batch.memory import TaskOf
 
 
 class Source(Protocol):
@@ -49,9 +50,15 @@ class JournalSource:
     about: Mapping[str, Any] = field(default_factory=dict)
 
     def summary(self) -> Json:
-        whole, by_setup = Figures(None), dict[Block, Figures]()
+        whole, by_setup, first_alike = Figures(None), dict[Block, Figures](), dict[str, Block]()
+
+        @cache
+        def alike(setup: Block) -> Block:
+            """Rows from before and after an upgrade count together."""
+            return first_alike.setdefault(without_version(self.task_of(setup).setup), setup)
+
         for row in self.rows():
-            setup, result = row.record.setup, result_of(row)
+            setup, result = alike(row.record.setup), result_of(row)
             if setup not in by_setup:
                 by_setup[setup] = Figures(self.task_of(setup))
             whole.add(row, {}, result)

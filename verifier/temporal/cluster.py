@@ -44,6 +44,7 @@ class Terms:
     context_tokens: int | None
     models: Mapping[str, str]
     salt: str
+    keep_answers: bool
 
     def check_agrees(self, models: Mapping[str, Model], environ: Mapping[str, str]) -> None:
         ours = digests_of(models)

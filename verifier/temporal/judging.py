@@ -105,9 +105,19 @@ class Judging:
         return Tried()
 
     async def _models_of(self, task: Task[Any], terms: Terms) -> dict[str, Model]:
-        key = (frozenset(task.judges), frozenset(terms.prices.items()), terms.context_tokens)
+        key = (
+            frozenset(task.judges),
+            frozenset(terms.prices.items()),
+            terms.context_tokens,
+            terms.keep_answers,
+        )
         async with self._opening:
             if key not in self._models:
-                settings = replace(self._host, prices=terms.prices, context_tokens=terms.context_tokens)
+                settings = replace(
+                    self._host,
+                    prices=terms.prices,
+                    context_tokens=terms.context_tokens,
+                    keep_answers=terms.keep_answers,
+                )
                 self._models[key] = await open_models(task.judges, settings, self._stack)
         return self._models[key]

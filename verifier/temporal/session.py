@@ -18,12 +18,16 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError, RunStopped
 from committee.calls.text import canonical_json
 from committee.journal.postgres.database import Database, open_database
+from committee.journal.pricing import doubt_prices
 from committee.providers.models import ModelSettings
 from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
 from verifier.api.judges import Deliver
+from verifier.api.tasks import task_of_setup
+from verifier.batch.budget import Limits, reprice
+from verifier.batch.memory import TaskOf
 from verifier.batch.rows import Row, one_by_one
-from verifier.batch.session import Limits, Session
+from verifier.batch.session import Session
 from verifier.tasks.revision import revision
 from verifier.tasks.task import Task
 from verifier.temporal.cluster import Cluster, Terms, connect, digests_of, salt_digest, stop_order
@@ -48,9 +52,10 @@ async def open_distributed(
     limits: Limits,
     directory: Path | None,
     stack: AsyncExitStack,
+    task_of: TaskOf = task_of_setup,
 ) -> Session:
     """It needs no key. Temporal and the database are reached before the directory is touched."""
-    judges = list(judges)
+    judges, settings = list(judges), replace(settings, needs_keys=False)
     if own := [one.model for one in judges if one.model.lower().startswith(("local:", "command:"))]:
         message = (
             f"{own[0]} runs only in this process. Serve it over HTTP for the workers, or drop --temporal."
@@ -59,7 +64,7 @@ async def open_distributed(
     client = await connect(cluster.temporal)
     database = await stack.enter_async_context(open_database(cluster.database))
     here = await Session.open(
-        judges, replace(settings, needs_keys=False), limits, directory, stack, is_distributed=True
+        judges, settings, limits, directory, stack, task_of=task_of, is_distributed=True
     )
     session = DistributedSession(here, settings, client, database, cluster.lease_seconds)
     await session.take_over()
@@ -72,7 +77,8 @@ class DistributedSession(Session):
     def __init__(
         self, here: Session, settings: ModelSettings, client: Client, database: Database, lease_seconds: float
     ) -> None:
-        super().__init__(here.engine, here.journal)
+        super().__init__(here.engine, here.journal, here.memory)
+        self.is_repriced, self._opened_accounts = here.is_repriced, set[str]()
         assert here.journal, "workers need a run directory to report to"
         self._journal, self._settings, self._client, self._database = here.journal, settings, client, database
         self._lease_seconds, self._rows_at_once = lease_seconds, self.most_open_rows
@@ -95,7 +101,11 @@ class DistributedSession(Session):
         )
         self._copier = Copier(self._database, self._journal, self._run)
         await self._copier.pull()
+        if self.is_repriced:  # also what has only now been copied
+            await self._journal.run(doubt_prices)
+            await self._journal.run(partial(reprice, self.engine.models, self._settings))
         self.engine.spent = await self._journal.run(lambda writer: writer.spent())
+        self.engine.scheduler.host.charged = self.engine.spent.charged
 
     async def evaluate_all(
         self, task: Task[Any], rows: Iterable[Row] | AsyncIterator[Row], caller: Caller, deliver: Deliver
@@ -142,6 +152,7 @@ class DistributedSession(Session):
             settings.context_tokens,
             digests_of(self.engine.models),
             salt_digest(settings.host.environ),
+            any(model.keeps_answers for model in self.engine.models.values()),
         )
         statement = "INSERT INTO llmv.orders VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING"
         await self._database.run(
@@ -150,7 +161,7 @@ class DistributedSession(Session):
         return order
 
     async def _open_account(self, account: Account) -> None:
-        """The directory knows of more only where calls were given a price after they were made."""
+        """The directory's sum counts only where calls were given a price after they were made."""
         statement = """
             INSERT INTO llmv.accounts AS old VALUES (%s, %s, %s, %s, %s, 0, %s, %s)
             ON CONFLICT (run, name) DO UPDATE
@@ -162,6 +173,16 @@ class DistributedSession(Session):
         await self._database.run(
             statement, self._run, account.name, *limits, account.charged.nanos, account.advice
         )
+        if self.is_repriced and account.name not in self._opened_accounts:
+            # A call that is still open will give back its reservation at the old price.
+            statement = """
+                UPDATE llmv.accounts SET dearest = 0, nanos = %s + (
+                    SELECT coalesce(sum(reserved), 0) FROM llmv.attempts
+                    WHERE run = accounts.run AND is_open AND llmv.is_alive(worker)
+                        AND accounts.name = ANY (attempts.accounts))
+                WHERE run = %s AND name = %s"""
+            await self._database.run(statement, account.charged.nanos, self._run, account.name)
+        self._opened_accounts.add(account.name)
 
     async def _hand_in(self, order: str, rows: AsyncIterator[Row]) -> int:
         statement = """INSERT INTO llmv.tickets (order_id, position, place, row_id, input)

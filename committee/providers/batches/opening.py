@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from committee.calls.errors import InputError
 from committee.calls.model import Model
-from committee.calls.money import Price, Rates
 from committee.providers.batches.anthropic import AnthropicBatches
 from committee.providers.batches.api import BatchApi
 from committee.providers.batches.openai import OpenAiBatches
@@ -52,15 +51,7 @@ def _in_batches(model: Model) -> Model:
     live = model.price
     return replace(
         model,
-        price=(lambda: _halved(live())) if live else None,
-        dearest=model.dearest and _halved(model.dearest),
+        price=(lambda: live().in_a_batch()) if live else None,
+        dearest=model.dearest and model.dearest.in_a_batch(),
         pays_to_cache=False,
-    )
-
-
-def _halved(price: Price) -> Price:
-    return Price(
-        tuple(
-            Rates(r.input / 2, r.output / 2, r.cached / 2, r.cache_written / 2, r.above) for r in price.tiers
-        )
     )

@@ -49,7 +49,7 @@ class WaveRun:
 
     async def ask(self, name: str, call: Call[T]) -> T:
         model = self._models[call.judge.model]
-        key = call.key(model.identity)
+        key = self._history.key_of(name, call, model)
         try:
             value = self._history.answer(name, key, call)
         except LookupError:

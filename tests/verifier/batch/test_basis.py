@@ -7,7 +7,6 @@ import pytest
 
 from committee.review.catalogs import ESCALATION_PROFILE
 from tests.support.command import SINGLE, proofs
-from tests.support.fake_server import FakeServer
 from verifier.batch import basis
 from verifier.batch.survey import Survey
 
@@ -15,13 +14,13 @@ from verifier.batch.survey import Survey
 @pytest.fixture
 def derived(monkeypatch):
     """The ids of the rows whose protocols a survey has run."""
-    ids, replay = [], Survey.replay
+    ids, recall = [], Survey.recall
 
-    async def noted(self, task, row, *rest):
+    async def noted(self, memory, task, row, *rest):
         ids.append(row.id)
-        return await replay(self, task, row, *rest)
+        return await recall(self, memory, task, row, *rest)
 
-    monkeypatch.setattr(Survey, "replay", noted)
+    monkeypatch.setattr(Survey, "recall", noted)
     return ids
 
 
@@ -58,15 +57,6 @@ def test_a_result_whose_answer_is_gone_is_asked_for_again(cli, server):
     edit(cli, "DELETE FROM attempts WHERE row_id = 'p1'")
 
     assert (cli.batch(proofs(2), *SINGLE).verdicts, len(server.requests)) == ([True, False], 3)
-
-
-def test_the_same_model_at_another_address_is_asked_anew(cli):
-    cli.batch(proofs(2), *SINGLE)
-    with FakeServer() as other:
-        cli.server = other
-        cli.batch(proofs(2), *SINGLE)
-
-    assert len(other.requests) == 2
 
 
 def test_a_result_that_rests_on_the_hosts_salt_is_always_derived(cli, derived):

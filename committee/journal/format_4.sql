@@ -1,0 +1,21 @@
+-- What format 4 adds to format 3.
+
+-- Results that a change of settings or input took the place of, so that undoing the change brings them back.
+CREATE TABLE earlier_rows (
+    id TEXT NOT NULL,
+    setup TEXT NOT NULL,
+    seal TEXT NOT NULL,             -- of the input
+    result TEXT NOT NULL,
+    used TEXT NOT NULL,
+    input TEXT NOT NULL,
+    PRIMARY KEY (id, setup, seal)
+);
+
+-- The defaults and built-in texts that setups here were made with, to tell them from the user's own choices.
+CREATE TABLE defaults (name TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (name, digest));
+
+-- The addresses at which a model keeps the answers that it gave at others, or the first digest of a program.
+CREATE TABLE known_models (model TEXT NOT NULL, mark TEXT NOT NULL, PRIMARY KEY (model, mark));
+
+-- Models whose attempts are charged at a price that the user gave, and a digest of that price.
+CREATE TABLE given_prices (model TEXT PRIMARY KEY, digest TEXT NOT NULL);

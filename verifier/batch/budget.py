@@ -1,0 +1,60 @@
+"""The limits of a session, and what a run directory adds to them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from committee.calls.errors import InputError
+from committee.calls.model import Model
+from committee.calls.money import Charge
+from committee.journal.pricing import update_prices
+from committee.journal.writer import Writer
+from committee.providers.models import ModelSettings
+from committee.scheduling.limits import Account
+from committee.scheduling.scheduler import Scheduler
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """A budget has `max_calls` and `max_nanos`, where they are set. An option hides its variable."""
+
+    cap: int
+    given: Mapping[str, int]
+    by_variable: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def budget(self) -> dict[str, int]:
+        return {**self.by_variable, **self.given}
+
+
+def check_prices(budget: Mapping[str, int], unpriced: Iterable[str]) -> None:
+    if "max_nanos" in budget and (name := next(iter(unpriced), None)):
+        raise InputError(
+            "price_unknown",
+            f"--max-cost (or LLMV_MAX_COST) cannot be kept, because {name} has no known price. Give it in "
+            f"USD per million tokens, as --price {name}=IN,OUT, or limit the run with --max-calls.",
+        )
+
+
+def reprice(models: Mapping[str, Model], settings: ModelSettings, writer: Writer) -> bool:
+    """Returns whether the ledger changed. A price may be given for a model that is no longer in use."""
+    prices = {name: model.dearest for name, model in models.items() if model.dearest}
+    earlier = writer.models() if settings.prices else ()
+    given = {
+        name: prices.get(name, price) for name in {*prices, *earlier} if (price := settings.price_of(name))
+    }
+    return update_prices(given, prices, writer)
+
+
+def budget_in_force(limits: Limits, models: Mapping[str, Model], writer: Writer) -> dict[str, int]:
+    """A limit covers all that was ever spent here."""
+    writer.set_limits(limits.given, limits.by_variable)
+    budget = writer.limits()
+    check_prices(budget, [*(name for name in models if not models[name].dearest), *writer.unpriced_models()])
+    return budget
+
+
+def scheduler_for(cap: int, budget: Mapping[str, int], charged: Charge) -> Scheduler:
+    return Scheduler(
+        cap, Account(cap, budget.get("max_calls", math.inf), budget.get("max_nanos", math.inf), charged)
+    )

@@ -1,0 +1,37 @@
+"""`--limit` and `--sample` choose the rows to judge, and take none away that a directory has finished."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
+from verifier.batch.rows import Row
+from verifier.tasks.task import RowReader
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The rows of a start, in input order. `kept` are among them only because they were finished."""
+
+    staged: StagedRows
+    count: int
+    ids: Collection[str] | None = None  # None for all that are staged
+    kept: Collection[str] = ()
+
+    def __iter__(self) -> Iterator[Row]:
+        if (ids := self.ids) is None:
+            return iter(self.staged)
+        return (replace(row, index=n) for n, row in enumerate(row for row in self.staged if row.id in ids))
+
+
+def with_finished(
+    chosen: StagedRows, finished: Iterator[str], task: RowReader, source: InputOptions, stack: ExitStack
+) -> Selection:
+    """`finished` are the ids of the directory's results."""
+    if source.limit or source.sample:
+        ids = {row.id for row in chosen}
+        if others := set(finished) - ids:
+            whole = stack.enter_context(staged_rows(task, replace(source, limit=None, sample=None)))
+            kept = {row.id for row in whole if row.id in others}
+            return Selection(whole, len(ids | kept), ids | kept, kept)
+    return Selection(chosen, chosen.count)
