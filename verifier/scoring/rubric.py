@@ -8,10 +8,12 @@ from typing import Any
 from committee.calls.call import Record
 from committee.calls.shapes import Broken, closed, within
 from committee.calls.text import encodable, plain_name, shortened
+from verifier.scoring.levels import described_scale, gathered, label_of
 from verifier.tasks import values
 
 MOST_CRITERIA = 32
 _LONGEST_ID = 40
+_KEYS = ("id", "name", "description", "weight", "levels")
 _NOTE = plain_name("ground_truth_note")
 
 Criteria = str | PathLike[str] | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
@@ -43,6 +45,19 @@ class Rubric(Record):
         marks = {mark for criterion in self.criteria for mark, _ in criterion.levels}
         return values.scale([min(marks), max(marks)]) if len(marks) > 1 else None
 
+    def check_scale(self, scale: values.Scale) -> None:
+        """For a scale that the user did not give. Raises `Broken` if the rubric's words ask for another."""
+        texts = [f"{one.name}\n{one.description}" for one in self.criteria if not one.levels]
+        for text in (*texts, self.note or ""):
+            if (found := described_scale(text)) and found != scale:
+                seen, used = (f"{low}..{high}" for low, high in (found, scale))
+                advice = f"Give the right one with --scale, as in --scale {seen}, or write them as levels."
+                raise Broken(
+                    "invalid_scale",
+                    f"The criteria seem to describe the marks {seen}, and the scale is {used}. {advice}",
+                    "criteria",
+                )
+
     def as_written(self) -> dict[str, Any]:
         """In the form that `rubric_of` reads."""
         listed = [
@@ -61,6 +76,8 @@ def rubric_of(given: object, note: object = None) -> Rubric:
     """From a mapping of names, or a list of texts or objects. Raises `Broken`."""
     if isinstance(given, Mapping) and (wrapper := _as_wrapper(given)):
         given, note = wrapper["criteria"], wrapper.get(_NOTE)
+    if isinstance(given, Mapping) and _is_one_criterion(given):
+        given = [given]
     if isinstance(given, Mapping):
         given = [
             {"name": name, **(body if isinstance(body, Mapping) else {"description": body})}
@@ -68,6 +85,7 @@ def rubric_of(given: object, note: object = None) -> Rubric:
         ]
     if not isinstance(given, list | tuple):
         raise Broken("invalid_criteria", "Give a mapping of names to descriptions, a list, a name or a file.")
+    given = gathered(given)
     if not 1 <= len(given) <= MOST_CRITERIA:
         code = "invalid_criteria" if given else "criteria_missing"
         raise Broken(code, f"There are {len(given)} criteria. Give from 1 to {MOST_CRITERIA}.")
@@ -90,13 +108,21 @@ def _as_wrapper(given: Mapping[Any, Any]) -> Mapping[str, Any] | None:
     return plain if is_wrapper else None
 
 
+def _is_one_criterion(given: Mapping[Any, Any]) -> bool:
+    keys = {str(key).strip().lower(): value for key, value in given.items()}
+    has_levels = isinstance(keys.get("levels"), list | Mapping) and "description" not in keys["levels"]
+    return has_levels and keys.keys() <= {*_KEYS}
+
+
 def _criterion(entry: object, number: int) -> Criterion:
     if isinstance(entry, str):
         entry = {"name": entry, "description": entry}
     if isinstance(entry, Mapping):
         entry = {str(key).strip().lower(): value for key, value in entry.items() if value is not None}
+        if "levels" not in entry and (spread := {key: it for key, it in entry.items() if label_of(key)}):
+            entry = {key: it for key, it in entry.items() if key not in spread} | {"levels": spread}
     with within(f"criterion {number}"):
-        given = closed(entry, optional=("id", "name", "description", "weight", "levels"))
+        given = closed(entry, optional=_KEYS)
         own_id, name, description = (_text(given.get(key), key) for key in ("id", "name", "description"))
         if own_id and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", own_id):
             raise Broken("invalid_criteria", "Use up to 64 letters, digits, - and _.", "id")
@@ -119,10 +145,15 @@ def _criterion(entry: object, number: int) -> Criterion:
 def _levels(given: object) -> tuple[tuple[int, str], ...]:
     if not isinstance(given, Mapping):
         raise Broken("invalid_criteria", 'Map marks to what they mean, as in {"1": "Wrong", "5": "Right"}.')
-    levels = {values.whole(mark, -(10**6), 10**6): _text(text, str(mark)) for mark, text in given.items()}
-    if len(levels) < len(given) or not all(levels.values()):
+    described = [(mark, _text(text, str(key))) for key, text in given.items() for mark in _marks(key)]
+    if len(levels := dict(described)) < len(described) or not all(levels.values()):
         raise Broken("invalid_criteria", "Describe each mark once, and leave none empty.")
     return tuple(sorted(levels.items()))
+
+
+def _marks(key: object) -> Sequence[int]:
+    label = label_of(key)
+    return label.marks if label and not label.text else [values.whole(key, -(10**6), 10**6)]
 
 
 def _text(value: object, key: str) -> str:

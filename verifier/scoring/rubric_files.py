@@ -12,6 +12,8 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, Json, located, within
 from committee.calls.text import packaged_text, shortened
 from committee.review.files import as_json, read_text
+from verifier.scoring.evidence.paths import ANYWHERE, named_file
+from verifier.scoring.levels import check_not_left_out
 from verifier.scoring.rubric import Rubric, rubric_of
 from verifier.tasks import values
 
@@ -36,51 +38,88 @@ def builtin_names() -> list[str]:
     return sorted(file.name.removesuffix(".md") for file in (files(__package__) / "criteria").iterdir())
 
 
-def load_rubric(given: object, folder: Path | None = Path()) -> Rubric:
-    """Raises `InputError` about a file, and `Broken` about `given`. Without a `folder`, no file is read."""
+def load_rubric(given: object) -> Rubric:
+    """The host's own criteria, which may be any file. Raises `InputError` about a file, or else `Broken`."""
     given = values.decoded(given)
     if not isinstance(given, str | PathLike):
         return rubric_of(given)
     if isinstance(given, str) and "\n" in given.strip():
         return from_markdown(given)
-    source = _source(given, folder)
-    if isinstance(source, str):
-        return _builtin(source)
+    if name := _builtin_name(given):
+        return _builtin(name)
+    source = _file(given)
     with located(source):
         text = read_text(source)
         is_json = source.suffix.lower() == ".json" or _STARTS_AS_JSON.match(text)
         return rubric_of(as_json(text, source)) if is_json else from_markdown(text)
 
 
-def source_text(given: str) -> str:
-    source = _source(given, Path())
-    return _builtin_text(source) if isinstance(source, str) else read_text(source)
-
-
-def _source(given: str | PathLike[str], folder: Path | None) -> str | Path:
-    """A built-in's name, or a file."""
-    if isinstance(given, str) and (name := given.strip().lower().replace("-", "_")) in builtin_names():
-        return name
+def load_row_rubric(given: object, folder: Path | None) -> Rubric:
+    """A row's or a request's criteria. A file must be a Markdown rubric under `folder`, if there is one."""
+    given = values.decoded(given)
+    if folder is ANYWHERE or not isinstance(given, str | PathLike):
+        return load_rubric(given)
+    if _builtin_name(given) or (isinstance(given, str) and "\n" in given.strip()):
+        return load_rubric(given)
+    instead = f"Give the criteria themselves, or one of {', '.join(builtin_names())}."
     if folder is None:
-        advice = (
-            f"No file is read here. Give the criteria themselves, or one of {', '.join(builtin_names())}."
-        )
-        raise InputError("file_refused", advice)
-    if not isinstance(given, str) or not re.fullmatch(r"[\w-]{1,100}", given.strip()):
-        path = folder / os.path.expanduser(given)  # noqa: PTH111, which would raise for `~name.md`
-        if isinstance(given, str) and " " in given and not is_file(path) and not path.suffix.strip("."):
-            advice = "Criteria in your own words go in a file or a list, or start from the template."
-            raise InputError("criteria_unknown", f"There is no file {shortened(given, 60)!r}. {advice}")
-        if os.path.exists(path) and not is_file(path):  # noqa: PTH110, which would raise for a long name
-            raise InputError("file_unreadable", f"{path} is not a plain file. Save the criteria as one.")
-        return path
-    for path in (Path("criteria", f"{given.strip()}.md"), folder / given):
-        if is_file(path):
-            return path
-    raise InputError(
+        raise Broken("file_refused", f"No file is read here. {instead}")
+    if _is_name(given):
+        if not is_file(path := named_file(_by_name(given), Path())):
+            raise _unknown(str(given))
+    else:
+        path = named_file(given, folder)
+        # The name counts as well as the file, so that a link to a file of another kind is refused.
+        if not {Path(given).suffix.lower(), path.suffix.lower()} <= {".md", ".markdown"}:
+            advice = f"A row or a request may name only a rubric in Markdown (.md). {instead}"
+            raise Broken("file_refused", advice)
+    named = shortened(str(given), 200)
+    if not is_file(path):
+        raise Broken("file_unreadable", f"Cannot read {named}: there is no such file. Check the path.")
+    try:
+        return from_markdown(read_text(path))
+    except (Broken, InputError) as error:  # whose message may quote a file that was never meant for this
+        advice = f"{named} is not a valid rubric. To see why, run `llm-verifier criteria` on it."
+        raise Broken(error.code, advice) from None
+
+
+def source_text(given: str) -> str:
+    return _builtin_text(name) if (name := _builtin_name(given)) else read_text(_file(given))
+
+
+def _builtin_name(given: str | PathLike[str]) -> str | None:
+    name = given.strip().lower().replace("-", "_") if isinstance(given, str) else None
+    return name if name in builtin_names() else None
+
+
+def _is_name(given: str | PathLike[str]) -> bool:
+    return isinstance(given, str) and bool(re.fullmatch(r"[\w-]{1,100}", given.strip()))
+
+
+def _by_name(given: str | PathLike[str]) -> Path:
+    return Path("criteria", f"{str(given).strip()}.md")
+
+
+def _file(given: str | PathLike[str]) -> Path:
+    if _is_name(given):
+        for path in (_by_name(given), Path(given)):
+            if is_file(path):
+                return path
+        raise _unknown(str(given))
+    path = Path(os.path.expanduser(given))  # noqa: PTH111, which would raise for `~name.md`
+    if isinstance(given, str) and " " in given and not is_file(path) and not path.suffix.strip("."):
+        advice = "Criteria in your own words go in a file or a list, or start from the template."
+        raise InputError("criteria_unknown", f"There is no file {shortened(given, 60)!r}. {advice}")
+    if os.path.exists(path) and not is_file(path):  # noqa: PTH110, which would raise for a long name
+        raise InputError("file_unreadable", f"{path} is not a plain file. Save the criteria as one.")
+    return path
+
+
+def _unknown(name: str) -> InputError:
+    return InputError(
         "criteria_unknown",
-        f"There are no criteria named {shortened(given, 60)!r}. Use one of {', '.join(builtin_names())}, "
-        f"write criteria/{given.strip()}.md, or give a file's path.",
+        f"There are no criteria named {shortened(name, 60)!r}. Use one of {', '.join(builtin_names())}, "
+        f"write {_by_name(name)}, or give a file's path.",
     )
 
 
@@ -103,15 +142,18 @@ def _builtin(name: str) -> Rubric:
 def from_markdown(text: str) -> Rubric:
     notes: list[list[str]] = []
     entries: list[tuple[str, list[str]]] = []
-    body: list[str] = []
+    left_out: list[str] = []
+    body = left_out
     in_criteria = False
     text = fenced[2] if (fenced := _FENCED_WHOLE.fullmatch(text)) else text
     for depth, line in _lines(_UNDERLINED.sub(r"## \1", _COMMENT.sub("", text))):
         if depth == 2:
-            is_note, body = "ground truth" in re.sub(r"[-_\s]+", " ", line.lower()), []
+            is_note, body = "ground truth" in re.sub(r"[-_\s]+", " ", line.lower()), left_out
             in_criteria = not is_note and "criteri" in line.lower()
             if is_note:
-                notes.append(body)
+                notes.append(body := [])
+            else:
+                left_out.append(line)
         elif depth == 3 and in_criteria:
             entries.append((line, body := []))
         elif depth != 1:
@@ -119,6 +161,7 @@ def from_markdown(text: str) -> Rubric:
     if not entries:
         advice = "There are no criteria. Under a line '## Criteria', begin each with a line '### Its name'."
         raise Broken("criteria_missing", advice)
+    check_not_left_out("\n".join(left_out))
     note = next(filter(None, ("\n".join(lines).strip() for lines in notes)), None)
     return rubric_of([_entry(heading, lines) for heading, lines in entries], note)
 

@@ -1,6 +1,7 @@
 """What the scoring tasks share: their setup, the reading of rows, and the start of their prompts."""
 
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,9 +14,9 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, within
 from committee.calls.text import canonical_json, fenced
 from verifier.scoring.evidence.images import Image
-from verifier.scoring.evidence.intake import Intake, Work, first_user_message, is_empty
+from verifier.scoring.evidence.intake import Intake, Work, is_empty, task_of
 from verifier.scoring.rubric import Rubric
-from verifier.scoring.rubric_files import builtin_names, is_file, load_rubric
+from verifier.scoring.rubric_files import builtin_names, is_file, load_row_rubric
 from verifier.scoring.settings import MOST_EVALUATIONS, Settings
 from verifier.scoring.sheets import Opening, wording
 from verifier.tasks import values
@@ -23,9 +24,11 @@ from verifier.tasks.task import Fields, ResultT, Task
 
 Reader = Callable[[Any], Any]
 
+_PATH = re.compile(r"(?:\.\.?|~)?/.*\.(?:md|json)", re.IGNORECASE)
+
 
 class ScoringRow(Record):
-    problem: str | None = None  # by default, the first user message
+    problem: str | None = None  # by default, what the user said before the first answer
     images: list[Image] | None = None
     n_evaluations: int | None = None
     ground_truth_note: str | None = None
@@ -74,7 +77,7 @@ class ScoringTask(Task[ResultT]):
                 fields[name] = readers.get(name, intake.text)(value)
         if "problem" not in fields:
             works = self.works(fields)
-            asked = {*filter(None, map(first_user_message, works))}
+            asked = {*filter(None, map(task_of, works))}
             if not asked and all(map(is_empty, works)):
                 asked = {""}  # no judge will be asked
             if len(asked) != 1:
@@ -124,9 +127,10 @@ def _own_rubric(given: object, folder: Path | None) -> Rubric:
     """In a row, a sentence is one criterion."""
     if isinstance(given := values.decoded(given), str) and len(given.split()) > 1:
         is_markdown, is_broken_json = "\n### " in given, given.lstrip().startswith(("[", "{"))
-        if not (is_markdown or is_broken_json or (folder and is_file(folder / given))):
+        is_path = _PATH.fullmatch(given.strip()) or (folder and is_file(folder / given))
+        if not (is_markdown or is_broken_json or is_path):
             given = [given]
     try:
-        return load_rubric(given, folder)
+        return load_row_rubric(given, folder)
     except InputError as error:
         raise Broken(error.code, error.message) from None

@@ -90,7 +90,8 @@ def shown(asked, name="answer"):
                     },
                 ]
             },
-            "step 1, narration:|Look.|step 1, command:|sh|run: ls|step 2, error output:|no|step 2: [Image 1]",
+            "step 1, reasoning:|Hmm.|step 1, narration:|Look.|step 1, command:|sh|run: ls|"
+            "step 2, error output:|no|step 2: [Image 1]",
             id="Anthropic",
         ),
         pytest.param(

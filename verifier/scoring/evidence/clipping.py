@@ -8,7 +8,7 @@ IMAGE_SIZE = 1500 * CHARACTERS_PER_TOKEN
 _HEADING_SIZE = 44
 _LAST_STEPS = 3
 _SHORTEST = 160
-_OUTPUTS = ("stdout", "stderr", "output", "error output", "file")
+_OUTPUTS = ("stdout", "stderr", "output", "error output", "file", "reasoning")
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from committee.calls.call import Block
 from committee.calls.text import fenced, text_digest
 from verifier.scoring.evidence.clipping import Piece, clip, size_of
-from verifier.scoring.evidence.intake import Work
+from verifier.scoring.evidence.intake import Work, opening_turns, task_of
 
 _THE_TASK = "(the task, as given above)"
 
@@ -25,8 +25,12 @@ class Exhibit:
     def __init__(self, work: Work, problem: str, needed: Collection[int] = ()) -> None:
         self._is_run = not isinstance(work, str)
         steps = [[["text", work]]] if isinstance(work, str) else work
+        turns = opening_turns(work)
+        in_task = turns if len(turns) > 1 and task_of(work) == problem else {}
         self._pieces = [
-            _piece(number, kind, _THE_TASK if (kind, text) == ("user", problem) else text)
+            _piece(
+                number, kind, _THE_TASK if kind == "user" and (text == problem or number in in_task) else text
+            )
             for number, step in enumerate(steps, start=1)
             for kind, text in step or [["empty", ""]]
         ]

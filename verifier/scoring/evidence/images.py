@@ -10,6 +10,7 @@ from pathlib import Path
 
 from committee.calls.shapes import Broken
 from committee.providers.http import is_loopback
+from verifier.scoring.evidence.paths import named_file
 
 MOST_IMAGES = 16
 MOST_BYTES = 8 * 2**20
@@ -27,7 +28,7 @@ Image = str | bytes | PathLike[str]
 
 
 def data_url(given: object, folder: Path | None, *, may_fetch: bool) -> str:
-    """A relative path starts at `folder`, or else at the working directory. Raises `Broken`."""
+    """A path must lead to a file under `folder`. Raises `Broken`."""
     data = _bytes(given, folder, may_fetch)
     if len(data) > MOST_BYTES:
         raise _too_large()
@@ -60,7 +61,7 @@ def _decoded(text: str) -> bytes:
     if len(text) > 2 * MOST_BYTES:
         raise _too_large()
     try:
-        return base64.b64decode("".join(text.split()).rstrip("=") + "==")
+        return base64.b64decode("".join(text.split()).rstrip("=") + "==", altchars="-_")
     except (binascii.Error, ValueError):
         raise Broken("invalid_image", "This is not valid base64. Encode the image again.") from None
 
@@ -68,16 +69,15 @@ def _decoded(text: str) -> bytes:
 def _read(path: Path, folder: Path | None) -> bytes:
     if folder is None:
         raise Broken("file_refused", "No file is read here. Give the image as base64 or a data: URL.")
+    path = named_file(path, folder)
     try:
-        path = path.expanduser()
-        path = folder / path if (folder / path).exists() else path
         if not stat.S_ISREG(path.stat().st_mode):
             raise OSError(0, "it is not a plain file")
         with path.open("rb") as file:
             return file.read(MOST_BYTES + 1)
-    except (OSError, ValueError, RuntimeError) as error:
-        reason = getattr(error, "strerror", "it is not a path")
-        raise Broken("invalid_image", f"The image cannot be read ({reason}). Check its path.") from None
+    except OSError as error:
+        advice = f"The image cannot be read ({error.strerror}). Check its path."
+        raise Broken("invalid_image", advice) from None
 
 
 def _fetched(url: str) -> bytes:

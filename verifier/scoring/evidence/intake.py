@@ -1,6 +1,7 @@
 """Taking in a row's evidence: one shape for all of it, with images read and secrets screened."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,16 @@ from committee.calls.secrets import Screen
 from committee.calls.shapes import Broken, within
 from committee.calls.text import encodable
 from verifier.scoring.evidence.images import MOST_IMAGES, data_url
-from verifier.scoring.evidence.parts import looks_like_steps, many, parts_of, unwrapped
+from verifier.scoring.evidence.parts import (
+    ANSWERS,
+    TOLD,
+    RawPart,
+    StepReader,
+    around,
+    looks_like_steps,
+    many,
+    unwrapped,
+)
 from verifier.tasks import values
 
 MOST_STEPS = 10_000
@@ -20,7 +30,10 @@ Work = str | Sequence[Step]
 
 @dataclass(frozen=True, slots=True)
 class Intake:
-    """Every method raises `Broken`. Relative paths start at `folder`, and without one no file is read."""
+    """Every method raises `Broken`, and for a fault inside an answer or a run its subclass `BadContent`.
+
+    Files must lie under `folder`, and without one none is read.
+    """
 
     screen: Screen = field(default_factory=Screen)
     may_fetch: bool = False
@@ -42,21 +55,33 @@ class Intake:
         """An answer or a run. Null is read as empty text."""
         if isinstance(given, values.Cell) and looks_like_steps(run := values.decoded(given)):
             given = run
-        given = unwrapped(given, [given])
-        if isinstance(given, list | tuple):
-            return self.steps(given)
-        return "" if _is_null(given) else self.text(given)
+        with _of_this_row_alone():
+            work, (before, after) = unwrapped(given, [given]), around(given)
+            if isinstance(work, list | tuple):
+                return self._steps(work, before, after)
+            if before or after:
+                return self._steps([] if _is_nothing(work) else [work], before, after)
+            return "" if _is_null(work) else self.text(work)
 
     def steps(self, given: object) -> list[Step]:
         given = values.decoded(given)
-        given = unwrapped(given, given)
-        if _is_nothing(given):
+        run = values.decoded(unwrapped(given, given))
+        if not isinstance(run, list | tuple):
+            run = [] if _is_nothing(run) else values.listed(run, "steps", MOST_STEPS)
+        with _of_this_row_alone():
+            return self._steps(run, *around(given))
+
+    def _steps(self, run: Sequence[object], before: list[RawPart], after: list[RawPart]) -> list[Step]:
+        """What surrounds the steps joins the first and the last, so that their numbers stay the user's."""
+        if not run and not after:
             return []
+        run = values.listed(run or [{}], "steps", MOST_STEPS)
         steps: list[Step] = []
-        images = 0
-        for number, step in enumerate(values.listed(given, "steps", MOST_STEPS), start=1):
+        reader, images = StepReader(), 0
+        for number, step in enumerate(run, start=1):
             with within(f"step {number}"):
-                parts = [(kind, content) for kind, content in parts_of(step) if content != ""]
+                found = [*before * (number == 1), *reader.parts(step), *after * (number == len(run))]
+                parts = [(kind, content) for kind, content in found if content != ""]
                 check_image_count(images := images + sum(kind == "image" for kind, _ in parts))
                 steps.append(
                     [[kind, (self._image if kind == "image" else self.text)(it)] for kind, it in parts]
@@ -67,21 +92,27 @@ class Intake:
         return data_url(given, self.folder, may_fetch=self.may_fetch)
 
 
+@contextmanager
+def _of_this_row_alone() -> Iterator[None]:
+    try:
+        yield
+    except Broken as broken:
+        raise values.BadContent(broken.code, broken.advice, *broken.path, keys=broken.keys) from None
+
+
 def _is_null(value: object) -> bool:
     return value is None or (isinstance(value, float) and value != value)
 
 
 def _is_nothing(value: object) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    return not value if isinstance(value, list | tuple) else _is_null(value)
+    return not value.strip() if isinstance(value, str) else _is_null(value)
 
 
 def is_empty(work: Work) -> bool:
     """Whether the model said and did nothing. What it was told does not count."""
     if isinstance(work, str):
         return not work.strip()
-    return not any(text.strip() for step in work for kind, text in step if kind not in ("system", "user"))
+    return not any(text.strip() for step in work for kind, text in step if kind not in TOLD)
 
 
 def check_image_count(count: int) -> None:
@@ -89,8 +120,17 @@ def check_image_count(count: int) -> None:
         raise Broken("too_many_images", f"A task or a run may have {MOST_IMAGES} images. Leave some out.")
 
 
-def first_user_message(work: Work) -> str | None:
-    for step in () if isinstance(work, str) else work:
+def opening_turns(work: Work) -> dict[int, str]:
+    """By step, what the user said before the first answer to it."""
+    turns: dict[int, str] = {}
+    for number, step in enumerate(() if isinstance(work, str) else work, start=1):
         if said := [text for kind, text in step if kind == "user"]:
-            return "\n".join(said)
-    return None
+            turns[number] = "\n".join(said)
+        if turns and (not step or any(kind in ANSWERS for kind, _ in step)):
+            break
+    return turns
+
+
+def task_of(work: Work) -> str:
+    """What stands for the problem where a row has none."""
+    return "\n\n".join(opening_turns(work).values())

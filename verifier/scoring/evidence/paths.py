@@ -22,7 +22,9 @@ def named_file(given: str | PathLike[str], folder: Path) -> Path:
         found = [Path(os.path.realpath(start / written)) for start in (folder, Path())]
     except ValueError:  # a NUL, or half a surrogate pair
         raise Broken("file_unreadable", "This is not a path. Check its characters.") from None
-    allowed = [path for path in found if folder is ANYWHERE or path.is_relative_to(os.path.realpath(folder))]
+    home = Path(os.path.realpath(folder))
+    # Hosts often start a server in `/`, which is nobody's own folder.
+    allowed = [it for it in found if folder is ANYWHERE or (home != home.parent and it.is_relative_to(home))]
     if not allowed:
         advice = "A row or a request may name only files under its own folder, and links must stay there too."
         raise Broken("file_refused", f"{advice} Move the file there, or give its content.")
