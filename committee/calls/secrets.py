@@ -34,6 +34,19 @@ _PATTERNS = tuple(
         ("a password in an address", r"://[\w.%-]{1,64}:(?P<secret>[^\s/@:$<>{}*\[\]\\\"']{6,128})@"),
     )
 )
+# Quicker than each in turn on a short text, and slower on a long one.
+_ANY = re.compile("|".join(it.pattern.replace("?P<secret>", "?:") for _, it in _PATTERNS), re.ASCII)
+_SHORT = 200
+# What manuals and templates write in the place of a secret.
+_FILLER = (
+    r"(?:your|my|the|some|an?|super|top|very|new|db|database|user|admin|root|app|dev|local|test|demo|dummy|fake|"
+    r"example|sample|placeholder|redacted|changeme|changeit|change|me|replace|insert|goes|here|strong|secure|"
+    r"password|passwd|pass|pwd|secret|access|api|auth|bot|key|token|postgres|mysql|redis|guest|x{3,}+)"
+)
+_PLACEHOLDER = re.compile(
+    r"(?i:(?:sk[-_](?:proj-|ant-(?:api\d\d-)?|live_|test_)?|gh._|github_pat_|glpat-|hf_|xox.-|AIza|A[KS]IA)?"
+    rf"(?:{_FILLER}[-_.]?){{1,8}}(?:1|123)?)|\S+EXAMPLE(?:KEY)?|%\(\w+\)s|%[A-Z_]+%|\.+"
+)
 # In megabytes of base64, something looks like a key by chance.
 _IMAGE = re.compile(r"data:[\w/.+-]{1,40};base64,[A-Za-z0-9+/]++=*")
 MASK = "[REDACTED]"
@@ -81,9 +94,12 @@ class Screen:
             if value in text:
                 for copy in re.finditer(re.escape(value), text):
                     yield *copy.span(), "a key from this environment"
+        if len(text) < _SHORT and not _ANY.search(text):
+            return
         for kind, pattern in _PATTERNS:
             for match in pattern.finditer(text):
-                yield *match.span(match.lastgroup or 0), kind
+                if not _PLACEHOLDER.fullmatch(match[match.lastgroup or 0]):
+                    yield *match.span(match.lastgroup or 0), kind
 
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:

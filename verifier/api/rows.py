@@ -4,11 +4,12 @@ import itertools
 import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from committee.calls.errors import InputError
-from verifier.batch.reading.columns import RowMaker
+from verifier.batch.reading.row_maker import RowMaker
 from verifier.batch.reading.staging import InputOptions, staged_rows
 from verifier.batch.rows import Row, RowResult
 from verifier.scoring.evidence.paths import ANYWHERE
@@ -44,7 +45,11 @@ def checked_rows(
     if isinstance(rows, AsyncIterable):
         return _Arriving(maker, aiter(rows), failures)
     made = (_made(maker, record, index) for index, record in enumerate(rows))
-    return list(made) if isinstance(rows, Collection) else _until_failure(made, failures)
+    if not isinstance(rows, Collection):
+        return _until_failure(made, failures)
+    listed = list(made)
+    meaning = maker.finish("the rows")
+    return [replace(row, label=meaning(row.label)) for row in listed]
 
 
 class Results:

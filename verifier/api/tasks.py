@@ -32,7 +32,7 @@ from verifier.api.options import (
     updated,
 )
 from verifier.api.panels import VOTERS, plain_panel, read_panel, voter_for, with_models, with_seats
-from verifier.review.task import ReviewTask
+from verifier.review.task import ReviewTask, judging_of
 from verifier.scoring.evidence.intake import Intake
 from verifier.scoring.grade import GradeTask
 from verifier.scoring.picks import CompareTask, SelectTask
@@ -187,7 +187,11 @@ class Tasks:
         self, kind: type[ReviewTask], models: Sequence[str], profile: str | Path, options: ScoringOptions
     ) -> ReviewTask:
         defaults = self._call_settings | ({"model": models[0]} if models else {})
-        return kind(load_profile(profile, defaults), self._screened_rules(options), salt_in(self._environ))
+        judging = load_profile(profile, defaults)
+        with located(profile):  # its personas are sent, as the rules are
+            passed = self._screen(options).all_passed(written := judging.model_dump(mode="json"))
+        judging = judging if passed == written else judging_of(passed)
+        return kind(judging, self._screened_rules(options), salt_in(self._environ))
 
     def _scores(
         self, kind: type[ScoringTask[Any]], models: Sequence[str], options: ScoringOptions, **usual: Any

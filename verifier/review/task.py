@@ -37,20 +37,21 @@ class ReviewTask(Task[Verdict]):
     row_model = ReviewRow
     answer_fields = ("proof",)
 
-    def __init__(self, judging: Judging, rules: str | None = None, salt: str | None = None) -> None:
+    def __init__(
+        self, judging: Judging, rules: str | None = None, salt: str | None = None, version: int = 2
+    ) -> None:
         rules = rules or packaged_text(__package__, "standard.md")
-        self.judging, self.rules, self._salt = judging, rules, salt
+        self.judging, self.rules, self._salt, self.version = judging, rules, salt, version
         self._standard = packaged_prompt(__package__, "material.md", standard=rules.strip())
-        self.setup = Block(
-            canonical_json({"task": self.name, "committee": judging.model_dump(), "rules": rules})
-        )
+        stored = {"task": self.name, "committee": judging.model_dump(), "rules": rules, "version": version}
+        self.setup = Block(canonical_json(stored))
         self._calls = {name: Planned(member.judge) for name, member in judging.calls()}
         self.judges = [planned.judge for planned in self._calls.values()]
 
     @classmethod
     def from_setup(cls, setup: Block, salt: str | None = None) -> Self:
         stored = json.loads(setup.text)
-        return cls(TypeAdapter[Judging](Judging).validate_python(stored["committee"]), stored["rules"], salt)
+        return cls(judging_of(stored["committee"]), stored["rules"], salt, stored.get("version", 1))
 
     @property
     def form(self) -> Form:
@@ -95,6 +96,10 @@ class ReviewTask(Task[Verdict]):
 
     def summary(self) -> VerdictSummary:
         return VerdictSummary(alike_by="problem")
+
+
+def judging_of(stored: object) -> Judging:
+    return TypeAdapter[Judging](Judging).validate_python(stored)
 
 
 async def _remembered(run: Run, error: VerifierError) -> Failure:

@@ -23,7 +23,7 @@ class VotingReview(ReviewTask, Voter[Verdict]):
     def form(self) -> Form:
         """A sole reviewer may abstain. A whole committee exists to reach a ruling."""
         is_sole = isinstance(self.judging, Committee) and self.judging.protocol == "single-v1"
-        return VotingForm() if is_sole else PlainForm()
+        return VotingForm(self.version) if is_sole else PlainForm()
 
     def told(self, fields: Fields) -> Told:
         members = [

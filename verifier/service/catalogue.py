@@ -1,7 +1,7 @@
 """The tasks that a service offers, and the reading of a stranger's rows for them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from committee.calls.call import Judge
@@ -10,7 +10,8 @@ from committee.calls.shapes import Broken, Json
 from committee.calls.text import digest
 from verifier.api.options import OF_THE_TASK
 from verifier.api.tasks import SCORING, Tasks
-from verifier.batch.reading.columns import FieldError, RowMaker, find_column, is_missing
+from verifier.batch.reading.columns import FieldError, find_column, is_missing
+from verifier.batch.reading.row_maker import RowMaker
 from verifier.challenge.task import ChallengeTask
 from verifier.challenge.uploads import uploaded
 from verifier.service.shapes import Refused, Submission
@@ -38,29 +39,30 @@ class Catalogue:
         return self.challenge
 
     def read(self, client: str, submission: Submission) -> tuple[Task[Any], Sequence[NewRow]]:
-        """Raises `Refused` for the first fault, so a job is accepted whole or not at all."""
+        """Raises `Refused` for the first mistake, so a job is accepted whole or not at all."""
         options = submission.options.model_dump(exclude_none=True)
         try:
             task = self.task(submission.task, options)
         except InputError as error:
             raise Refused(422, error.code, error.message, field="task") from None
         usual = {name: value for name, value in options.items() if name not in OF_THE_TASK}
-        for name in options:
-            if not (name in task.row_model.model_fields if name in usual else task.name in SCORING):
-                message = f"The task {task.name} takes no {name}. Leave it out."
-                raise Refused(422, "invalid_option", message, field=f"options.{name}")
+        for name, value in options.items():
+            _check_option(task, name, value)
         maker, rows = RowMaker(task, {}), []
         for index, record in enumerate(submission.rows):
             try:
                 row = maker.make(self._completed(task, record, usual, f"row {index}"), "row", index)
             except InputError as error:
-                field = error.field if isinstance(error, FieldError) else None
-                raise Refused(422, error.code, error.message, row=index, field=field) from None
+                raise _refused(task, error, index) from None
             # Under the client's name, so that no other's answers are found. By content too, so that
             # a row that is asked again in other words does not take the earlier one's place.
             content = digest([task.name, [options.get(key) for key in OF_THE_TASK], row.fields])[:16]
             rows.append(NewRow(row, f"{client}/{row.id}/{content}"))
-        return task, rows
+        try:
+            meaning = maker.finish("the rows")
+        except InputError as error:
+            raise _refused(task, error, None) from None
+        return task, [replace(new, row=replace(new.row, label=meaning(new.row.label))) for new in rows]
 
     def _completed(self, task: Task[Any], record: Json, usual: Json, where: str) -> Json:
         if isinstance(task, ChallengeTask):
@@ -72,3 +74,22 @@ class Catalogue:
         return record | {
             column: usual[name] for name, column in columns.items() if is_missing(record.get(column))
         }
+
+
+def _check_option(task: Task[Any], name: str, value: object) -> None:
+    if name == "secrets":
+        is_taken = task.has_screened_fields
+    else:
+        is_taken = task.name in SCORING if name in OF_THE_TASK else name in task.row_model.model_fields
+    if not is_taken:
+        message = f"The task {task.name} takes no {name}. Leave it out."
+        raise Refused(422, "invalid_option", message, field=f"options.{name}")
+    try:
+        task.screen.all_passed(value)
+    except Broken as broken:  # or every row would fail of it
+        raise Refused(422, broken.code, broken.advice, field=f"options.{name}") from None
+
+
+def _refused(task: Task[Any], error: InputError, row: int | None) -> Refused:
+    field = error.field if isinstance(error, FieldError) else None
+    return Refused(422, error.code, task.screen.masked(error.message), row=row, field=field)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 
 from committee.calls.call import Block
-from committee.calls.errors import VerifierError
+from committee.calls.errors import CallFailed, VerifierError
 from committee.calls.shapes import Json
 from committee.calls.text import canonical_json
 from committee.journal.reader import Listed, Reader
@@ -50,8 +50,9 @@ def create(job: JobRecord, setup: Block, rows: Sequence[NewRow], writer: Writer)
         f"INSERT INTO jobs VALUES ({'?, ' * len(astuple(job))} {_LAST_ATTEMPT}, NULL)", astuple(job)
     )
     writer.db.executemany(
-        """INSERT INTO job_rows (job, position, own_id, id, setup, status, used, label, extra, input)
-           VALUES (?, ?, ?, ?, ?, 'pending', '{}', ?, ?, ?)""",
+        """INSERT INTO job_rows (job, position, own_id, id, setup, status, used, label, extra, input,
+                                 error_code, error_message)
+           VALUES (?, ?, ?, ?, ?, 'pending', '{}', ?, ?, ?, ?, ?)""",
         ((job.id, new.row.index, new.row.id, new.journal_id, setup.digest, *_texts(new.row)) for new in rows),
     )
     return job
@@ -114,10 +115,13 @@ def described(job: JobRecord, journal: Reader) -> Job:
 
 def pending_rows(job: str, start: int, most: int, journal: Reader) -> list[Row]:
     # The `+` keeps SQLite on the primary key, and off an index that it would have to sort.
-    query = """SELECT position, id, input FROM job_rows
+    query = """SELECT position, id, input, error_code, error_message FROM job_rows
                WHERE job = ? AND position >= ? AND +event IS NULL ORDER BY position LIMIT ?"""
     found = journal.db.execute(query, (job, start, most))
-    return [Row(position, row_id, json.loads(given)) for position, row_id, given in found]
+    return [
+        Row(position, row_id, json.loads(given), error=CallFailed(code, message) if code else None)
+        for position, row_id, given, code, message in found
+    ]
 
 
 def first_setup(job: str, journal: Reader) -> Block:
@@ -146,5 +150,7 @@ def _jobs(journal: Reader, condition: str, *values: object) -> list[JobRecord]:
     ]
 
 
-def _texts(row: Row) -> tuple[str, str, str]:
-    return canonical_json(row.label), json.dumps(row.extra), canonical_json(row.fields)
+def _texts(row: Row) -> tuple[str | None, ...]:
+    """A row that has an error waits with it for its turn, so that it ends as any other does."""
+    error = (row.error.code, row.error.message) if row.error else (None, None)
+    return canonical_json(row.label), json.dumps(row.extra), canonical_json(row.fields), *error

@@ -52,6 +52,10 @@ class Unusable(str):
         return cls.of(shown, f"this cell shows {shortened(shown, 20)}. Fix its formula")
 
 
+class Damaged(Unusable):
+    """Text that the file could not hold as it was. As a model's answer, it fails its row alone."""
+
+
 class Written(float):
     """A number that remembers its spelling, so that `2.50` reaches a judge as `2.50`."""
 

@@ -68,7 +68,7 @@ def test_a_cell_without_a_true_value_is_neither_judged_nor_taken_for_a_gap(read)
         sheet.write_formula("AD2", "=NA()", None, "#N/A")
         sheet.write_formula("AC3", "=AB3")
         sheet.write_formula("AA4", "=Z1", None, "#REF!")
-        sheet.write("AC5", "[" * 32_767)
+        sheet.write("AB5", "[" * 32_767)
 
     with pytest.raises(InputError) as refused:
         read("rows.xlsx")
@@ -77,7 +77,7 @@ def test_a_cell_without_a_true_value_is_neither_judged_nor_taken_for_a_gap(read)
         "rows.xlsx, sheet 'S', row 2, field 'label': this cell shows #N/A",
         "rows.xlsx, sheet 'S', row 3, field 'proof': this formula was never worked out",
         "rows.xlsx, sheet 'S', row 4, field 'id': this cell shows #REF!",
-        "rows.xlsx, sheet 'S', row 5, field 'proof': this fills all 32,767 characters of a cell, "
+        "rows.xlsx, sheet 'S', row 5, field 'problem': this fills all 32,767 characters of a cell, "
         "so it was probably cut",
     ]
 

@@ -110,7 +110,6 @@ GOOD = '{"id": 1, "problem": "P", "proof": "Q"}\n'
         ("a.jsonl", GOOD + '{"problem": NaN, "proof": "Q"}', "line 2, field 'problem': this is empty"),
         ("a.csv", 'problem,proof\nP,"Q\nR"\n,Q', "line 4, field 'problem': this is empty"),
         ("a.jsonl", GOOD + '{"problem": "P", "proof": ["Q"]}', "line 2, field 'proof': this is a list"),
-        ("a.jsonl", GOOD + '{"problem": "P", "proof": "\\ud800"}', "line 2, field 'proof': this holds half"),
         ("a.jsonl", GOOD + '{"problem": "P", "proof": "Q", "label": 7}', "line 2, field 'label': '7' is not"),
         ("a.jsonl", GOOD + '{"problem": "P", "proof": "Q', "line 2: Unterminated string"),
         (

@@ -148,12 +148,16 @@ def test_a_column_is_found_however_its_words_are_joined(read, column):
     assert row.fields["reference_solution"] == "R"
 
 
-def test_a_misspelled_column_is_pointed_out(read, caplog):
-    read("rows.csv", "problem,proof,refrence_solution,problem_id\nP,Q,R,1\n")
+def test_a_misspelled_column_is_refused_if_judges_would_see_it_and_else_pointed_out(read, caplog):
+    content = "problem,proof,refrence_solution,problem_id,labels\nP,Q,R,1,yes\n"
+
+    with pytest.raises(InputError, match="Give --field reference_solution=refrence_solution, or"):
+        read("rows.csv", content)
+    caplog.clear()
+    read("rows.csv", fields={"reference_solution": ""})
 
     assert caplog.messages == [
-        "rows.csv: the column 'refrence_solution' is not read as reference_solution. "
-        "If it should be, give --field reference_solution=COLUMN."
+        "rows.csv: the column 'labels' is not read as label. If it should be, give --field label=COLUMN."
     ]
 
 

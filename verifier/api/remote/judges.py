@@ -105,6 +105,11 @@ class Remote:
         async def feed() -> None:
             with send, feeding:
                 async for row in rows if isinstance(rows, AsyncIterator) else one_by_one(rows):
+                    if row.error:  # nothing of it leaves this process
+                        await deliver(
+                            RowResult(row.index, row.id, "error", None, row.error, Usage(), row.extra)
+                        )
+                        continue
                     await room.acquire()
                     send.send_nowait((row, _encoded(task.as_sent(row))))
 

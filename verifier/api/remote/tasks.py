@@ -56,7 +56,7 @@ class RemoteTask(RowReader):
             stepping = STEPPING[name](UNKNOWN_JUDGE)
             self.row_model, self._read = stepping.row_model, stepping.read_fields
             self.null_label, self.answer_fields = stepping.null_label, stepping.answer_fields
-        taken = {*self.row_model.model_fields, *OF_THE_TASK} if name in SCORING else set()
+        taken = {*self.row_model.model_fields, *OF_THE_TASK} if name in SCORING else {"secrets"}
         self.options = {key: value for key, value in options.items() if key in taken}
 
     def read_fields(self, given: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -67,7 +67,9 @@ class RemoteTask(RowReader):
 
     def as_sent(self, row: Row) -> Json:
         """In a form that the service reads as the same fields. Of what is withheld, only the label goes."""
-        sent = {"id": row.id, **row.fields} | ({} if row.label is None else {"label": row.label})
+        # What a label of `grade` means rests on its whole column, and a job holds only some of the rows.
+        has_label = row.label is not None and self.name != "grade"
+        sent = {"id": row.id, **row.fields} | ({"label": row.label} if has_label else {})
         if self.name not in SCORING:
             return sent
         writers: dict[str, Callable[[Any], Any]] = {

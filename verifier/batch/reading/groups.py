@@ -9,9 +9,10 @@ from typing import Any
 
 from committee.calls.errors import InputError
 from committee.calls.text import plain_name, shortened
+from verifier.batch.reading import rivals
 from verifier.batch.reading.columns import find_column, is_gap, is_missing, usable
 from verifier.batch.reading.tables import Entry
-from verifier.tasks.values import RUN_KEYS, decoded
+from verifier.tasks.values import RUN_KEYS, Damaged
 
 RUN_COLUMNS = ("candidate", "candidates", *RUN_KEYS, "answer")
 
@@ -30,6 +31,7 @@ class Groups:
         spellings = {plain_name(name): name for name in (*judged, *RUN_COLUMNS, "id", "label")}
         self._renamed = {spellings.get(plain_name(name), name): column for name, column in renamed.items()}
         self._run = next(filter(None, [self._renamed.pop(name, None) for name in RUN_COLUMNS]), None)
+        self._is_named = bool(self._run)
         self._id = self._renamed.pop("id", "id")
         self._shared = {self._renamed.get(name, name) for name in judged if name != "candidates"} - {""}
         db.execute("CREATE TABLE lines (key, line, record)")
@@ -40,20 +42,35 @@ class Groups:
         is_judged = plain_name(self.by) in map(plain_name, self._shared)
         return self._renamed | {"candidates": self._run or "candidates", "id": "" if is_judged else self.by}
 
+    @property
+    def run_columns(self) -> Sequence[str]:
+        """Where a line's run may be, the likeliest first."""
+        return [self._run] if self._run else RUN_COLUMNS
+
     def add(self, key: str, line: int, record: dict[str, Any], where: str) -> None:
-        found = (find_column(name, record, where) for name in ([self._run] if self._run else RUN_COLUMNS))
+        found = (find_column(name, record, where) for name in self.run_columns)
         if not (column := next(filter(None, found), None)):
             raise InputError(
                 "missing_column",
                 f"{where}: there is no field {self._run or 'steps'!r} with the run, only "
                 f"{shortened(', '.join(record))}. Name the right one with --field candidate=COLUMN.",
             )
-        if usable(record[column], where, column) != "" and is_missing(record[column]):
-            raise InputError(
-                "missing_value", f"{where}, field {column!r}: this is empty. Fill it in or drop the line."
-            )
+        if not self._is_named:
+            self._check_only_one(record, column, where)
+        if is_missing(run := record[column]):
+            record = record | {column: ""}
+        elif not isinstance(run, Damaged):
+            usable(run, where, column)
         self._run = self._run or column
         self._db.execute("INSERT INTO lines VALUES (?, ?, ?)", (key, line, pickle.dumps(record)))
+
+    def _check_only_one(self, record: Mapping[str, Any], column: str, where: str) -> None:
+        taken = set(map(plain_name, [self.by, *self._renamed.values()]))
+        for rival in rivals.named_like(column, record):
+            if plain_name(rival) not in taken and rivals.could_stand_for(
+                column, record[column], rival, record[rival]
+            ):
+                raise InputError("ambiguous_column", rivals.ambiguity(where, "candidate", column, rival))
 
     def __iter__(self) -> Iterator[tuple[str, list[Entry]]]:
         """In the order of their first lines."""
@@ -73,9 +90,8 @@ class Groups:
             return [record.get(find_column(name, record, where) or "") for record in records]
 
         assert self._run
-        runs, label = column(self._run), self._renamed.get("label", "label")
-        merged: dict[str, Any] = {self.by: key}
-        merged[self._run] = [decoded(run) for run in runs] if plain_name(self._run) in RUN_KEYS else runs
+        label = self._renamed.get("label", "label")
+        merged: dict[str, Any] = {self.by: key, self._run: column(self._run)}
         if label and any(find_column(label, record, where) for record in records):
             merged[label] = [None if is_gap(value) else value for value in column(label)]
         for name in sorted(self._shared):

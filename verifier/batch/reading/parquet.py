@@ -18,7 +18,7 @@ from verifier.batch.reading.limits import (
     unpacks_too_large,
 )
 from verifier.batch.reading.tables import Entry, Header
-from verifier.tasks.values import MOST_VALUES, Unusable, Written
+from verifier.tasks.values import MOST_VALUES, Damaged, Unusable, Written
 
 _BYTES_AT_ONCE = 2**23
 
@@ -159,4 +159,4 @@ def _bytes_as_text(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         url = f"data:application/octet-stream;base64,{base64.b64encode(data).decode()}"
-    return Unusable.of(url, "this is bytes that are not UTF-8. Give it as text")
+    return Damaged.of(url, "this is bytes that are not UTF-8. Give it as text")

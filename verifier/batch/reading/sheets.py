@@ -14,7 +14,7 @@ from verifier.batch.reading.limits import HEADER_WITHIN, ROW_CHARACTERS, row_too
 from verifier.batch.reading.ods_cells import Merge, errors_and_merges
 from verifier.batch.reading.tables import Expected, Header
 from verifier.batch.reading.xlsx_formulas import Place, formulas_without_result
-from verifier.tasks.values import Unusable
+from verifier.tasks.values import Damaged, Unusable
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -137,7 +137,7 @@ def _rows(
 
 def _as_text(value: object) -> str:
     if isinstance(value, str):
-        return Unusable.of(value, _CUT) if len(value) == _FULL_CELL else value
+        return Damaged.of(value, _CUT) if len(value) == _FULL_CELL else value
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:

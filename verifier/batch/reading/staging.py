@@ -1,31 +1,32 @@
 """Checking a whole input before anything is paid for, and holding it on disk, not in memory."""
 
+import errno
 import io
 import itertools
 import pickle
-import re
 import sqlite3
-import unicodedata
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from committee.calls.errors import InputError
 from committee.calls.text import plain_name, shortened, text_digest
-from verifier.batch.reading.columns import RowMaker, as_text, find_column, is_missing
+from verifier.batch.reading.column_kind import ColumnKind
 from verifier.batch.reading.groups import RUN_COLUMNS, Groups
+from verifier.batch.reading.joining import Join, key_of
 from verifier.batch.reading.records import Encoding, open_records
-from verifier.batch.reading.tables import Entry, Expected, Records
+from verifier.batch.reading.row_maker import RowMaker
+from verifier.batch.reading.tables import Entry, Expected, Records, plain_names
 from verifier.batch.rows import Row
 from verifier.tasks.task import RowReader
 
 K = TypeVar("K")
 T = TypeVar("T")
 
-_SCHEMA = """PRAGMA page_size = 32768; PRAGMA journal_mode = OFF;
-             CREATE TABLE rows (draw, row); CREATE TABLE joined (key PRIMARY KEY, line, record)"""
+_SCHEMA = "PRAGMA page_size = 32768; PRAGMA journal_mode = OFF; CREATE TABLE rows (draw, row)"
 _PROBLEMS_SHOWN = 10
 _OF_THE_OPTIONS = ("criteria_missing", "invalid_scale", "panel_mismatch")
 
@@ -41,6 +42,7 @@ class InputOptions:
     group_by: str | None = None
     records: Callable[[Path], Iterator[dict[str, Any]]] | None = None  # for an input that is not a table
     encoding: str | None = None  # of a text file without a byte-order mark
+    by: str | None = None  # the column by which results will be grouped
 
     def __post_init__(self) -> None:
         if bool(self.join) != bool(self.on):
@@ -68,10 +70,12 @@ class StagedRows:
     count: int
     sent: Mapping[str, str]
     withheld: list[str]
+    meaning: Callable[[Any], Any]  # of a label as it was read
 
     def __iter__(self) -> Iterator[Row]:
         for index, (data,) in enumerate(self.db.execute("SELECT row FROM rows ORDER BY rowid")):
-            yield Row(index, *pickle.loads(data))
+            row_id, fields, label, extra, error = pickle.loads(data)
+            yield Row(index, row_id, fields, self.meaning(label), extra, error)
 
 
 @contextmanager
@@ -80,69 +84,119 @@ def staged_rows(task: RowReader, options: InputOptions) -> Iterator[StagedRows]:
     with closing(sqlite3.connect("")) as db:
         try:
             db.executescript(_SCHEMA)
-            maker = _stage(db, task, options)
-        except sqlite3.OperationalError as error:
+            maker = _Stager(db, task, options).stage()
+            meaning = maker.finish(options.path)
+        except (sqlite3.OperationalError, OSError) as error:
+            if isinstance(error, OSError) and error.errno != errno.ENOSPC:
+                raise
             advice = "Free some space, or set TMPDIR to a larger disk."
             raise InputError(
                 "no_space", f"Cannot hold {options.path} in a temporary file ({error}). {advice}"
             ) from None
+        except InputError as error:  # which may quote an id or a key
+            if (masked := task.screen.masked(error.message)) == error.message:
+                raise
+            raise InputError(error.code, masked) from None
         (count,) = db.execute("SELECT count(*) FROM rows").fetchone()
-        yield StagedRows(db, count, *maker.columns())
+        yield StagedRows(db, count, *maker.columns(), meaning)
 
 
-def _stage(db: sqlite3.Connection, task: RowReader, options: InputOptions) -> RowMaker:
-    judged, path = task.row_model.model_fields, options.path
-    if options.group_by and "candidates" not in judged:
-        raise InputError(
-            "invalid_option", "--group-by gathers runs as candidates. Use --task select or compare."
+class _Stager:
+    def __init__(self, db: sqlite3.Connection, task: RowReader, options: InputOptions) -> None:
+        judged = task.row_model.model_fields
+        if options.group_by and "candidates" not in judged:
+            raise InputError(
+                "invalid_option", "--group-by gathers runs as candidates. Use --task select or compare."
+            )
+        self._db, self._task, self._options = db, task, options
+        self._groups = groups = (
+            Groups(db, options.group_by, options.fields, judged) if options.group_by else None
         )
-    groups = Groups(db, options.group_by, options.fields, judged) if options.group_by else None
-    maker = RowMaker(task, groups.renamed if groups else options.fields, path.parent)
-    keys = [key for key in (options.on, options.group_by) if key]
-    known = [*maker.wanted.values(), *(RUN_COLUMNS if groups else ())]
-    encoding = Encoding(options.encoding, is_shared=bool(options.join))
-    if options.join and options.on:
-        brought = [name for name in known if name != "id"]  # that table's index does not name our rows
-        _stage_join(db, options.join, options.on, Expected.of([options.on], brought, [options.on]), encoding)
+        self._maker = RowMaker(task, groups.renamed if groups else options.fields, options.path.parent)
+        self._known = [*self._maker.wanted.values(), *(RUN_COLUMNS if groups else ())]
+        self._encoding = Encoding(options.encoding, is_shared=bool(options.join))
+        self._join = self._loaded_join(options.join, options.on) if options.join and options.on else None
 
-    def keep(record: dict[str, Any], source: str, line: int) -> None:
-        row = maker.make(record, source, line)
-        draw = options.sample and text_digest(row.id)[:16]
-        data = pickle.dumps((row.id, row.fields, row.label, row.extra))  # far quicker than a dataclass
-        db.execute("INSERT INTO rows VALUES (?, ?)", (draw, data))
-
-    def take(line: int, record: dict[str, Any]) -> None:
-        where = f"{source} {line}"
-        record = _joined(db, record, options, where)
+    def stage(self) -> RowMaker:
+        """Fill the table of rows. Returns what made them."""
+        options, groups, maker, path = self._options, self._groups, self._maker, self._options.path
+        keys = [key for key in (options.on, options.group_by) if key]
+        single = ["problem", maker.wanted.get("problem"), *keys]  # a withheld problem is still one to a row
+        expected = Expected.of(keys or maker.needed, self._known, single)
+        own = options.records and nullcontext(Records(f"{path}, entry", enumerate(options.records(path), 1)))
+        with own or open_records(path, expected, self._encoding) as records:
+            entries, take = self._of_one_kind(records), partial(self._take, records.source)
+            with closing(entries):
+                if not _take_all(itertools.islice(entries, None if groups else options.limit), take):
+                    raise InputError("no_rows", f"{path} holds no rows. Check the file.")
+                self._note_labels(entries)
         if groups:
-            groups.add(_key(record, groups.by, where, "--group-by"), line, record, where)
-        else:
-            keep(record, source, line)
+            self._maker = RowMaker(
+                self._task, groups.renamed, path.parent
+            )  # now that the runs' column is known
+            _take_all(itertools.islice(groups, options.limit), partial(self._take_group, records.source))
+        if options.sample:
+            # Drawn by the digest of the id, so it is the same on resume, in any order, and grows with N.
+            kept = "SELECT rowid FROM rows ORDER BY draw LIMIT ?"
+            self._db.execute(f"DELETE FROM rows WHERE rowid NOT IN ({kept})", (options.sample,))
+        return self._maker
 
-    def take_group(key: str, lines: list[Entry]) -> None:
-        assert groups
+    def _loaded_join(self, path: Path, on: str) -> Join:
+        wanted, options = self._maker.wanted, self._options
+        answers = self._groups.run_columns if self._groups else map(wanted.get, self._task.answer_fields)
+        # The other file's ids, or its index, name its own rows.
+        read = [*(column for name, column in wanted.items() if name != "id"), options.group_by, options.by]
+        of_answers = plain_names(answers)
+        label = plain_name(wanted.get("label", ""))
+        join = Join(self._db, path, on, plain_names(read) | of_answers, of_answers, label)
+        expected = Expected.of([on], [name for name in self._known if name != "id"], [on])
+        with (
+            open_records(path, expected, self._encoding) as records,
+            closing(self._of_one_kind(records)) as entries,
+        ):
+            join.load(records.source, entries)
+        return join
+
+    def _of_one_kind(self, records: Records) -> Generator[Entry, None, None]:
+        wanted, declared = self._maker.wanted, self._task.row_model.model_fields
+        either = [
+            wanted.get(name)
+            for name, field in declared.items()
+            if {str, list[Any]} <= {*get_args(field.annotation)}
+        ]
+        if names := self._groups.run_columns if self._groups else [*filter(None, either)]:
+            kind = ColumnKind(names, wanted.get("problem"), decodes_text=bool(self._groups))
+            yield from kind.settled(records)
+        else:
+            yield from records.entries
+
+    def _take(self, source: str, line: int, record: dict[str, Any]) -> None:
+        where = f"{source} {line}"
+        record = self._join.joined(record, where) if self._join else record
+        if self._groups:
+            self._groups.add(key_of(record, self._groups.by, where, "--group-by"), line, record, where)
+        else:
+            self._keep(record, source, line)
+
+    def _take_group(self, source: str, key: str, lines: list[Entry]) -> None:
+        assert self._groups
         unit, (*earlier, last) = source.split()[-1], (line for line, _ in lines)
         listed = f"{unit}s {shortened(', '.join(map(str, earlier)), 80)} and" if earlier else unit
-        group = f"{path}, group {shortened(key, 60)!r} on {listed}"
-        keep(groups.merged(key, lines, f"{group} {last}"), group, last)
+        group = f"{self._options.path}, group {shortened(self._task.screen.masked(key), 60)!r} on {listed}"
+        self._keep(self._groups.merged(key, lines, f"{group} {last}"), group, last)
 
-    own = options.records and nullcontext(Records(f"{path}, entry", enumerate(options.records(path), 1)))
-    single = ["problem", maker.wanted.get("problem"), *keys]  # a withheld problem is still one to a row
-    with own or open_records(path, Expected.of(keys or maker.needed, known, single), encoding) as (
-        source,
-        entries,
-    ):
-        if not _take_all(itertools.islice(entries, None if groups else options.limit), take):
-            raise InputError("no_rows", f"{path} holds no rows. Check the file.")
-    if groups:
-        maker = RowMaker(task, groups.renamed, path.parent)  # now that the runs' column is known
-        _take_all(itertools.islice(groups, options.limit), take_group)
-    maker.check_columns(path)
-    if options.sample:
-        # Drawn by the digest of the id, so it is the same on resume, in any order, and grows with N.
-        kept = "SELECT rowid FROM rows ORDER BY draw LIMIT ?"
-        db.execute(f"DELETE FROM rows WHERE rowid NOT IN ({kept})", (options.sample,))
-    return maker
+    def _keep(self, record: dict[str, Any], source: str, line: int) -> None:
+        row = self._maker.make(record, source, line)
+        draw = self._options.sample and text_digest(row.id)[:16]
+        data = pickle.dumps((row.id, row.fields, row.label, row.extra, row.error))  # quicker than a dataclass
+        self._db.execute("INSERT INTO rows VALUES (?, ?)", (draw, data))
+
+    def _note_labels(self, past_the_limit: Iterator[Entry]) -> None:
+        """So that the first rows' labels mean what they do in the whole file. Bad rows are passed over."""
+        with suppress(InputError):
+            while self._maker.labels.is_open and (entry := next(past_the_limit, None)):
+                with suppress(InputError):
+                    self._maker.note_label(self._join.joined(entry[1], "") if self._join else entry[1])
 
 
 def _take_all(entries: Iterator[tuple[K, T]], take: Callable[[K, T], None]) -> int:
@@ -166,48 +220,3 @@ def _take_all(entries: Iterator[tuple[K, T]], take: Callable[[K, T], None]) -> i
     if problems:
         raise InputError(problems[0].code, "\n".join(problem.message for problem in problems))
     return count
-
-
-def _key(record: Mapping[str, Any], name: str, where: str, flag: str = "--on") -> str:
-    if (column := find_column(name, record, where)) is None:
-        message = f"{where}: there is no field {name!r}, only {shortened(', '.join(record))}. Check {flag}."
-        raise InputError("missing_column", message)
-    if (key := as_text(record[column], where, column)) is None:
-        raise InputError(
-            "missing_value", f"{where}, field {column!r}: the key for {flag} is empty. Fill it in."
-        )
-    return key.strip()
-
-
-def _join_key(record: Mapping[str, Any], on: str, where: str) -> str:
-    """The two files may come from programs that spell an accent, or a whole number, differently."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", _key(record, on, where)))
-
-
-def _stage_join(db: sqlite3.Connection, path: Path, on: str, expected: Expected, encoding: Encoding) -> None:
-    with open_records(path, expected, encoding) as (source, entries):
-        for line, record in entries:
-            key = _join_key(record, on, where := f"{source} {line}")
-            if first := db.execute("SELECT line FROM joined WHERE key = ?", (key,)).fetchone():
-                message = f"{where}, field {on!r}: {shortened(key)!r} is already on {source.split()[-1]}"
-                raise InputError("duplicate_join_key", f"{message} {first[0]}. Keep one.")
-            db.execute("INSERT INTO joined VALUES (?, ?, ?)", (key, line, pickle.dumps(record)))
-
-
-def _joined(
-    db: sqlite3.Connection, record: dict[str, Any], options: InputOptions, where: str
-) -> dict[str, Any]:
-    """Where both files have a column, the row's own value stands unless it is empty."""
-    if not options.on:
-        return record
-    key = _join_key(record, options.on, where)
-    if not (found := db.execute("SELECT record FROM joined WHERE key = ?", (key,)).fetchone()):
-        message = f"{where}, field {options.on!r}: {options.join} has no row for {shortened(key)!r}. Add one."
-        raise InputError("unmatched_join_key", message)
-    own = {plain_name(name): name for name in record}
-    merged = dict(record)
-    for name, value in pickle.loads(found[0]).items():
-        column = own.get(plain_name(name), name)
-        if is_missing(merged.get(column)):
-            merged[column] = value
-    return merged

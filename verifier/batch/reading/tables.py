@@ -22,7 +22,7 @@ class Records(NamedTuple):
 Names = Sequence[str | None]
 
 
-def _plain(names: Names) -> frozenset[str]:
+def plain_names(names: Iterable[str | None]) -> frozenset[str]:
     return frozenset(map(plain_name, filter(None, names)))
 
 
@@ -35,7 +35,7 @@ class Expected(NamedTuple):
 
     @classmethod
     def of(cls, needed: Names, others: Names, single: Names = ()) -> "Expected":
-        return cls(_plain(needed), _plain(needed) | _plain(others), _plain(single))
+        return cls(plain_names(needed), plain_names(needed) | plain_names(others), plain_names(single))
 
     def merit(self, names: Iterable[str]) -> tuple[bool, int]:
         """Whether all that are needed are there, and how many are known."""
