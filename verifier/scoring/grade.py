@@ -53,7 +53,9 @@ class GradeTask(ScoringTask[Mark]):
 
     def check(self, fields: Fields) -> None:
         if not (fields.get("scale") or self.settings.scale):
-            check_one_span(self.rubric(fields).criteria)
+            rubric = self.rubric(fields)
+            check_one_span(rubric.criteria)
+            rubric.check_scale(self.scale(fields))
         self.check_on_scale(fields)
 
     def check_on_scale(self, fields: Fields) -> None:

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -12,6 +13,12 @@ from tests.support.command import wait_until
 from tests.support.fake_server import Answer, Raw, error
 from tests.support.scoring import ONE, by_worth, pick_row, rewards, streamed, token
 from verifier import CallFailed, InputError, Verifier
+
+
+@pytest.fixture
+def make(make):
+    """These tests are about single replies, so a pair is asked in one order."""
+    return partial(make, n_evaluations=1)
 
 
 def compare(verifier, **options):
@@ -52,7 +59,14 @@ async def test_a_prefilled_letter_that_lands_in_the_reasoning_is_still_read(make
 )
 def test_without_a_prefill_the_first_replys_own_tags_are_read(cli, server, instead):
     server.respond = lambda asked: instead if asked.prefill else by_worth(asked)
-    arguments = ([pick_row(0.8, 0.3)] * 5, "--task", "compare", "--prefill", "--max-concurrent-calls", 1)
+    arguments = (
+        [pick_row(0.8, 0.3, n_evaluations=1)] * 5,
+        "--task",
+        "compare",
+        "--prefill",
+        "--max-concurrent-calls",
+        1,
+    )
 
     ran = cli.batch(*arguments)
 
@@ -156,7 +170,7 @@ def saying(a, b):
 def test_programs_and_a_model_are_averaged_and_their_answers_are_kept(cli, server):
     server.respond = lambda _: Answer("<score_A>T</score_A><score_B>T</score_B>")
     routes = ("--judge-command", saying("A", "T"), "--judge-command", saying("A", "A"))
-    arguments = ([pick_row(0.5, 0.5)], "--task", "compare", "--mode", "discrete", *routes)
+    arguments = ([pick_row(0.5, 0.5, n_evaluations=1)], "--task", "compare", "--mode", "discrete", *routes)
 
     ran = cli.batch(*arguments)
 
@@ -247,7 +261,7 @@ async def test_a_program_has_answered_when_it_ends_whatever_it_leaves_running():
     command = ["sh", "-c", "sleep 600 & echo '<score_A>A</score_A><score_B>T</score_B>'"]
 
     async with Verifier(judge_commands=[command], mode="discrete", timeout=60, max_attempts=1) as verifier:
-        assert (await compare(verifier)).index == 0
+        assert (await compare(verifier, n_evaluations=1)).index == 0
 
 
 def test_adding_a_judge_keeps_the_answers_of_the_others(cli, server):
@@ -263,7 +277,7 @@ def test_adding_a_judge_keeps_the_answers_of_the_others(cli, server):
     )
     cli.batch(*arguments, model=None)
 
-    assert cli.batch(*arguments).summary["usage"]["calls"] == 2
+    assert cli.batch(*arguments).summary["usage"]["calls"] == 2 * 2
 
 
 async def test_one_refusal_does_not_end_a_prefill_that_has_worked(make, server):

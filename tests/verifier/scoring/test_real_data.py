@@ -126,4 +126,4 @@ def test_both_runs_of_the_progress_pair_are_tracked(cli, server):
     ran = cli.batch(path, "--task", "track", "--field", "label=reward")
 
     for run, row in itertools.zip_longest(read(path), ran.rows):
-        assert row["result"]["steps"] == [*range(2, len(run["steps"]))]
+        assert row["result"]["steps"] == [*range(2, len(run["steps"]) + 1)]
