@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
+from committee.calls.errors import InputError, VerifierError
 from committee.calls.usage import Usage
 from committee.review.verdict import Verdict
+from verifier.api.forks import OneProcess
 from verifier.api.judges import closed_error
 from verifier.api.options import (
     CompareArguments,
@@ -33,6 +35,11 @@ from verifier.steps.turns import Reasoner, Solution, Supervisor
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_WAITS_FOR_ITSELF = (
+    "A reasoner or a model function runs on this SyncVerifier's own loop, so it cannot block on it. "
+    "Write `await asyncio.wrap_future(v.submit(Verifier.grade, ...))`."
+)
 
 
 class _Feed:
@@ -61,7 +68,10 @@ class _Feed:
 
 
 class SyncVerifier:
-    """The methods of `Verifier`, blocking. Safe from many threads, and where a loop is already running."""
+    """The methods of `Verifier`, blocking. Safe from many threads, and where a loop is already running.
+
+    In a forked child its methods raise `InputError`, and closing it does nothing.
+    """
 
     def __init__(self, model: Models | None = None, **options: Unpack[Options]) -> None:
         self._begin(Verifier(model, **options))
@@ -75,14 +85,15 @@ class SyncVerifier:
         return connected
 
     def _begin(self, verifier: Verifier) -> None:
-        self._verifier = verifier
+        self._verifier, self._process = verifier, OneProcess()
         self._loop = asyncio.new_event_loop()
         self._submitting = threading.Lock()
         closing = asyncio.Event()
         thread = threading.Thread(target=_serve, args=(self._loop, self._verifier, closing), daemon=True)
         thread.start()
+        self._thread = thread
         # Also runs when this object is dropped, or at exit, for those who never close it.
-        self._close = weakref.finalize(self, _shut_down, self._loop, closing, thread)
+        self._close = weakref.finalize(self, _shut_down, self._process, self._loop, closing, thread)
 
     def __enter__(self) -> Self:
         try:
@@ -187,7 +198,7 @@ class SyncVerifier:
         async def following() -> RowResult[Any] | None:
             return await anext(entered.result(), None)
 
-        holder = self._submit(hold())
+        holder = self._submit(hold(), to_wait_for=True)
         try:
             wait(list[Future[Any]]([holder, entered]), return_when=FIRST_COMPLETED)
             if not entered.done():
@@ -195,9 +206,10 @@ class SyncVerifier:
             yield iter(lambda: self._call(following(), feed), None)
         finally:
             with suppress(RuntimeError, CancelledError):  # this verifier was closed meanwhile
-                self._loop.call_soon_threadsafe(leave.set)
-                if entered.done():
-                    holder.result()
+                if not self._process.is_forked:
+                    self._loop.call_soon_threadsafe(leave.set)
+                    if entered.done():
+                        holder.result()
 
     def submit(
         self,
@@ -209,18 +221,25 @@ class SyncVerifier:
         return self._submit(work(self._verifier, *args, **named))
 
     def close(self) -> None:
-        with self._submitting:
-            self._close()
+        if not self._process.is_forked:
+            with self._submitting:
+                self._close()
 
-    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        with self._submitting:
-            if not self._close.alive:
-                work.close()
-                raise closed_error()
-            return asyncio.run_coroutine_threadsafe(work, self._loop)
+    def _submit(self, work: Coroutine[Any, Any, T], *, to_wait_for: bool = False) -> Future[T]:
+        try:
+            self._process.check()  # before the lock, which one of the parent's threads may have held
+            if to_wait_for and threading.current_thread() is self._thread:
+                raise InputError("wrong_event_loop", _WAITS_FOR_ITSELF)
+            with self._submitting:
+                if not self._close.alive:
+                    raise closed_error()
+                return asyncio.run_coroutine_threadsafe(work, self._loop)
+        except VerifierError:
+            work.close()
+            raise
 
     def _call(self, work: Coroutine[Any, Any, T], feed: _Feed | None = None) -> T:
-        future = self._submit(work)
+        future = self._submit(work, to_wait_for=True)
         try:
             if feed:
                 feed.serve_until(future)
@@ -240,7 +259,11 @@ def _serve(loop: asyncio.AbstractEventLoop, verifier: Verifier, closing: asyncio
         runner.run(until_closed())
 
 
-def _shut_down(loop: asyncio.AbstractEventLoop, closing: asyncio.Event, thread: threading.Thread) -> None:
+def _shut_down(
+    process: OneProcess, loop: asyncio.AbstractEventLoop, closing: asyncio.Event, thread: threading.Thread
+) -> None:
+    if process.is_forked:
+        return
     loop.call_soon_threadsafe(closing.set)
     if thread is not threading.current_thread():
         thread.join()

@@ -1,11 +1,13 @@
 """The blocking client."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -116,3 +118,38 @@ async def test_submitted_work_can_be_awaited_and_cancelled_from_another_loop(ser
         slow.cancel()
 
         assert (await asyncio.wrap_future(v.submit(Verifier.review, "P", proof="FLAW"))).valid is False
+
+
+def test_a_forked_child_is_refused_at_once_and_leaves_the_parent_unharmed(server, cli):
+    answer = server.respond
+
+    async def once_released(asked):
+        (cli.folder / "asked").touch()
+        if "HOLD" in asked.proof:
+            await asyncio.to_thread(wait_until, (cli.folder / "released").exists)
+        return answer(asked)
+
+    server.respond = once_released
+    command = [
+        sys.executable,
+        "-Wignore::DeprecationWarning",
+        Path(__file__).with_name("forking.py"),
+        server.url,
+    ]
+
+    ended = subprocess.run(command, cwd=cli.folder, capture_output=True, text=True, timeout=60)
+
+    assert (ended.returncode, ended.stderr) == (0, "")
+    child, parent = map(json.loads, ended.stdout.splitlines())
+    assert child == [*["wrong_process"] * 5, "journal_locked", True]
+    assert parent == ["journal_locked", "ok", True, "budget_exhausted"]
+    assert len(server.requests) == 3
+    assert cli("audit", "run").out.startswith("2 verdicts follow")
+
+
+def test_blocking_on_its_own_loop_is_refused_and_does_not_hang(make):
+    async def reasoner(_):
+        return v.review("P", "Q")
+
+    with make() as v, pytest.raises(InputError, match="submit"):
+        v.submit(reasoner).result(60)
