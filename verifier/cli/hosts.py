@@ -77,6 +77,7 @@ def _host_flags(
 @sharing(_host_flags, listed_last=True)
 def score(
     flags: dict[str, Any],
+    context: typer.Context,
     input_file: Annotated[
         str, Option("--input", metavar="FILE", help="The request, in JSON; - is standard input.")
     ] = "-",
@@ -88,22 +89,26 @@ def score(
     """Answer one JSON request with one JSON report. Exit 2 if that is BLOCKED."""
     from verifier.cli.score import Order, run_score
 
-    order = Order(input_file, operation.strip().lower(), mode, check, progress)
-    raise typer.Exit(run_score(_desk(flags), order))
+    typed = {
+        name for name in flags if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
+    }
+    order = Order(input_file, operation.strip().lower(), mode, check, progress, frozenset(typed))
+    raise typer.Exit(run_score(_desk(flags, order.folder), order))
 
 
 def _load_variables(path: Path | None) -> None:
-    """Before the other options look for theirs. A variable that is set already wins."""
+    """Before the other options look for theirs. A variable that has a value already wins."""
     if path:
         needs_extra("mcp", "mcp", "dotenv")
         import io
 
-        from dotenv import load_dotenv
+        from dotenv import dotenv_values
 
         from committee.review.files import read_text
 
         if path.exists():
-            load_dotenv(stream=io.StringIO(read_text(path)), interpolate=False)
+            written = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
+            os.environ |= {name: it for name, it in written.items() if it and not os.environ.get(name)}
         else:
             warn(f"There is no {path}, so only the environment's settings are used.")
 
@@ -131,7 +136,7 @@ def mcp(
     run_interruptibly(serve, _desk(flags | {"profile": profile}), mode)
 
 
-def _desk(flags: Mapping[str, Any]) -> "Desk":
+def _desk(flags: Mapping[str, Any], folder: Path = Path()) -> "Desk":
     from verifier.hosts.bounds import Bounds
     from verifier.hosts.desk import Desk
     from verifier.hosts.settings import Settings
@@ -153,7 +158,7 @@ def _desk(flags: Mapping[str, Any]) -> "Desk":
             os.environ, flags["model"], flags["endpoint"], flags["headers"], flags["cache"], bounds, options
         )
 
-    return Desk(settings)
+    return Desk(settings, folder)
 
 
 @folders_app.command()

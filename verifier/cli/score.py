@@ -30,6 +30,13 @@ class Order:
     mode: str
     only_check: bool
     shows_progress: bool
+    typed: frozenset[str]  # the settings that were given as flags. A variable serves both modes
+
+    @property
+    def folder(self) -> Path:
+        """The request's own. A pipe has none, also under a name such as /dev/stdin."""
+        is_piped = self.source == "-" or self.source.startswith(("/dev/std", "/dev/fd/", "/proc/"))
+        return Path() if is_piped else Path(self.source).parent
 
 
 def run_score(desk: Desk, order: Order) -> int:
@@ -70,6 +77,7 @@ async def _unless_signalled(desk: Desk, order: Order, request: object) -> Json:
 def _request(desk: Desk, order: Order) -> Any:
     if order.operation not in _OPERATIONS:
         raise InputError("invalid_option", f"--operation: use one of {', '.join(_OPERATIONS)}.")
+    desk.check_flags(order.typed, order.mode)
     piped, most = order.source == "-", desk.bounds.request_bytes
     if piped and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError("invalid_option", "There is no request. Give --input FILE, or pipe one in.")

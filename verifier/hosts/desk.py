@@ -1,8 +1,9 @@
 """A request in, a report out. Every host's tool ends here, and so fails in the same way."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import anyio
@@ -13,12 +14,13 @@ from committee.calls.shapes import Broken, Json, located, validated
 from committee.calls.text import digest, shortened
 from committee.calls.usage import Tab
 from verifier.api.embedded import Embedded
+from verifier.api.options import flag_of
 from verifier.batch.rows import Row
 from verifier.hosts import reports
 from verifier.hosts.bounds import Bounds
-from verifier.hosts.requests import REQUESTS, CompareRequest, Request, ScoringRequest, TrackRequest
+from verifier.hosts.ledger import Ledger
+from verifier.hosts.requests import REQUESTS, CompareRequest, Request, ScoringRequest
 from verifier.hosts.settings import Settings
-from verifier.scoring.task import ScoringTask
 from verifier.tasks.task import Task
 
 LOGPROBS, DISCRETE = "llm-verifier", "pi-discrete-judge"
@@ -31,10 +33,14 @@ OnProgress = Callable[[int, int], Awaitable[None]]
 
 
 class Desk:
-    """It opens whatever the settings are: a fault in them blocks each request, where the user will see it."""
+    """It opens whatever the settings are: a fault in them blocks each request, where the user will see it.
 
-    def __init__(self, settings: Callable[[], Settings]) -> None:
-        self._settings = settings
+    A request may name only files under `folder`.
+    """
+
+    def __init__(self, settings: Callable[[], Settings], folder: Path = Path()) -> None:
+        self._settings, self._folder = settings, folder
+        self._ledger: Ledger | None = None
         self._judges: Embedded | None = None
         self._screen = Screen()
 
@@ -59,6 +65,7 @@ class Desk:
         try:
             request, task, row = await self._prepared(operation, given, mode)
             about |= {"mode": _mode(mode)} if isinstance(request, ScoringRequest) else {}
+            await self._started()
             result = await self._judged(task, row, tab, on_progress)
             report = reports.of_result(result, request) | about | reports.costs(tab)
             report = reports.without_detail(self._screen.masked(report), self.bounds.report_bytes)
@@ -71,11 +78,26 @@ class Desk:
         """Whether the request and the settings are sound. No judge is called."""
         try:
             _, task, row = await self._prepared(operation, given, mode)
-            await self._configured().started()
+            await self._started()
         except VerifierError as error:
             return self.blocked(error) | {"operation": operation}
         most_calls = task.most_calls_for(row.fields)
         return {"status": "INPUT_OK", "operation": operation, "mode": _mode(mode), "most_calls": most_calls}
+
+    def check_flags(self, names: Collection[str], mode: object) -> None:
+        """Raises `InputError` for a flag that this mode would not use."""
+        if _mode(mode) == LOGPROBS:
+            unused, reason = ["judge_command"], f"only the model judges. Drop it, or give --mode {DISCRETE}"
+        elif self._settings().commands:
+            unused = ["model", "endpoint", "headers", "prefill", "top_logprobs"]
+            reason = f"only the programs that are set judge. Drop it, or give --mode {LOGPROBS}"
+        else:
+            unused, reason = (
+                ["prefill", "top_logprobs"],
+                f"no logprobs are read. Drop it, or give --mode {LOGPROBS}",
+            )
+        if name := next((name for name in unused if name in names), None):
+            raise InputError("invalid_option", f"{flag_of(name)}: in the mode {_mode(mode)}, {reason}.")
 
     def blocked(self, error: VerifierError) -> Json:
         return reports.blocked(VerifierError(error.code, shortened(self._screen.masked(error.message), 2000)))
@@ -85,19 +107,34 @@ class Desk:
             self._judges, self._screen = self._settings().judges()
         return self._judges
 
+    async def _started(self) -> None:
+        session = await self._configured().started()
+        if (
+            not self._ledger
+            and session.engine.scheduler.host.has_budget
+            and (path := self._settings().ledger)
+        ):
+            self._ledger = session.engine.journal = Ledger(path, session)
+        if self._ledger:
+            self._ledger.catch_up()
+
     async def _prepared(self, operation: str, given: object, mode: object) -> tuple[Request, Task[Any], Row]:
         with located("the request"):
             request = validated(REQUESTS[operation], given)
         judges, record = self._configured(), request.record()
-        if isinstance(request, TrackRequest) and record.pop("prefix_only", False):
-            operation = "progress"
+        if (prefix_only := record.pop("prefix_only", None)) is False and operation == "progress":
+            message = "The operation progress always hides later steps. Drop prefix_only, or use track."
+            raise InputError("invalid_field", message)
+        operation = "progress" if prefix_only else operation
         of_task = {"mode": _LIBRARY_MODES[_mode(mode)]} if isinstance(request, ScoringRequest) else {}
         task = judges.tasks.named(_TASKS.get(operation, operation), one_kind_of_judge=True, **of_task)
-        row = await judges.read(task, record, place="the request", renamed=request.RENAMED)
+        row = await judges.read(
+            task, record, place="the request", renamed=request.RENAMED, folder=self._folder
+        )
+        if row.error:
+            raise InputError(row.error.code, row.error.message)
         self.bounds.check_row(task, row.fields)
         with located("the request"):
-            if not isinstance(task, ScoringTask):  # which screens its own fields
-                row = replace(row, fields=self._screen.all_passed(row.fields))
             if isinstance(request, CompareRequest) and self._screen.all_passed(request.ids) != request.ids:
                 raise Broken("secret_found", "A candidate's id seems to hold a secret. Rename it.")
         # Known by its content, so that a cache answers the same request, and more repeats add to the old.

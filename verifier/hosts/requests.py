@@ -54,7 +54,9 @@ class ScoringRequest(Request):
     task: _Text = Field(description="The task, in the words that it was given in.")
     n_evaluations: _Whole | None = Field(None, description="Repeats to average. Each is paid for.")
     ground_truth_note: _Text | None = Field(None, description="What counts as evidence of success.")
-    images: _Texts | None = Field(None, description="Of the task: paths, base64 or data: URLs.")
+    images: _Texts | None = Field(
+        None, description="Of the task: paths under the project, base64 or data: URLs."
+    )
 
 
 class Candidate(Shape):
@@ -95,7 +97,7 @@ class SelectRequest(CompareRequest):
 class TrackRequest(ScoringRequest):
     steps: _Steps = Field(description="The run so far. Steps are as in a trajectory, and count from 1.")
     checkpoint_steps: Annotated[list[int], rule("invalid_field", "Give a list of steps.")] | None = Field(
-        None, description="The steps to score. By default all but the first and the last."
+        None, description="The steps to score. By default all but the first."
     )
     prefix_only: Annotated[bool, rule("invalid_field", "Write true or false.")] = Field(
         False, description="Score every step, each in a call that sees no later one."
@@ -117,7 +119,9 @@ class GradeRequest(Request):
     reference_solution: _Text | None = None
     grading_guidelines: _Text | None = None
     n_evaluations: _Whole | None = Field(None, description="Repeats to average (1).")
-    images: _Texts | None = Field(None, description="Of the problem: paths, base64 or data: URLs.")
+    images: _Texts | None = Field(
+        None, description="Of the problem: paths under the project, base64 or data: URLs."
+    )
 
 
 class ReviewRequest(Request):

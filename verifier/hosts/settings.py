@@ -14,6 +14,7 @@ from committee.providers.quirks import COMPATIBLE, PROVIDERS
 from committee.providers.targets import own_key_variable, provider_and_model
 from verifier.api.embedded import Embedded
 from verifier.api.plan import expanded, host_settings
+from verifier.hosts import ledger
 from verifier.hosts.bounds import Bounds
 from verifier.scoring.rubric_files import is_file
 from verifier.tasks import strict_json
@@ -45,11 +46,19 @@ class Settings:
     bounds: Bounds = field(default_factory=Bounds)
     options: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def ledger(self) -> Path | None:
+        path = self.environ.get(ledger.VARIABLE)
+        return expanded(path) if path else None
+
+    @property
+    def commands(self) -> list[str]:
+        routes = [line for name in ROUTE_VARIABLES if (line := self.environ.get(name, "").strip())]
+        return [*routes, *self.options.get("judge_commands", ())]
+
     def judges(self) -> tuple[Embedded, Screen]:
         """Raises an `InputError` for whatever is missing or wrong. Nothing is opened yet."""
-        headers, model = _headers(self.headers), self._model()
-        routes = [line for name in ROUTE_VARIABLES if (line := self.environ.get(name, "").strip())]
-        commands = [*routes, *self.options.get("judge_commands", ())]
+        headers, model, commands = _headers(self.headers), self._model(), self.commands
         if not model and not commands:
             raise InputError(
                 "model_missing",

@@ -40,7 +40,8 @@ def main():
         while not Path("asked").exists():
             time.sleep(0.005)
         if not os.fork():
-            return in_the_child(v, v.tracker("P"), results)
+            in_the_child(v, v.tracker("P"), results)
+            return
         assert os.wait()[1] == 0
         other = code_of(lambda: SyncVerifier("compatible:judge", journal="run", **OPTIONS).review("P", "Q"))
         Path("released").touch()

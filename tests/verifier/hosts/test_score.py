@@ -126,6 +126,9 @@ def test_a_check_calls_nobody(score, server):
             "provider_credential_missing",
         ),
         ("", ("--mode", "guess"), "invalid_option"),
+        ("", ("--judge-command", "true"), "invalid_option"),
+        ("", ("--mode", "discrete", "--top-logprobs", "5"), "invalid_option"),
+        ("", ("--mode", "discrete", "--judge-command", "true", "--model", "judge"), "invalid_option"),
         ("", ("--operation", "review"), "invalid_option"),
         ("", ("--bound", "candidate=3"), "invalid_option"),
         ("", ("--max-cost", "1"), "price_unknown"),
@@ -377,3 +380,7 @@ def test_criteria_that_would_block_are_refused(score):
 def test_a_host_may_redact_secrets(score, server):
     assert score(pick_request(0.1, 0.9, task=f"Use {KEY}"), "--secrets", "redact")["winner"] == "run-1"
     assert KEY not in server.requests[0].user
+
+
+def test_progress_refuses_to_show_later_steps(score):
+    assert code_of(score(track_request(2, prefix_only=False), "--operation", "progress")) == "invalid_field"

@@ -1,5 +1,6 @@
 """Opening one model by itself, and trying each of its settings."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -51,7 +52,7 @@ class ModelDoctor:
         name = subject.judge.model
         model = engine.models[name]
         target = None if name in self.settings.commands else resolve_targets([name], self.settings.host)[name]
-        price = shown.price_check(model, needed="max_cost" in self.options)
+        price = shown.price_check(model, needed=math.isfinite(engine.scheduler.host.max_nanos))
         if price.status is Status.FAILED:
             called = shown.unreached(ACCESS, SCHEMA, self._scores(name), USAGE, after="price")
         else:

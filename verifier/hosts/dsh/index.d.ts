@@ -4,9 +4,9 @@ export interface VerifierSettings {
   model?: string;
   baseUrl?: string;
   apiKey?: string;
-  /** For one call to the model. Default 60000. */
+  /** For one call to the model. Default `LLMV_HTTP_TIMEOUT`, or 60000. */
   timeoutMs?: number;
-  /** Calls to the model in flight, over all methods. Default 8. */
+  /** Calls to the model in flight, over all methods. Default `LLMV_MAX_CONCURRENT_CALLS`, or 8. */
   maxConcurrency?: number;
   /** Take `model` as one of the `deepseek:` provider. */
   deepseek?: boolean;
@@ -45,7 +45,7 @@ export interface CompareArguments {
   candidateA: string;
   candidateB: string;
   criteria: Criteria;
-  /** Default 1. */
+  /** Default 2: one for each order. */
   nEvaluations?: number;
   groundTruthNote?: string;
 }
@@ -88,7 +88,7 @@ export type Selection = ({ index: number; best: string } | { index: null; best: 
 export interface TrackArguments {
   problem: string;
   steps: readonly string[];
-  /** Steps, from 1. The default leaves out the first and the last, if there are three or more. */
+  /** Steps, from 1. The default is from the second to the last. */
   checkpoints?: readonly number[];
   /** Default 1. */
   nEvaluations?: number;

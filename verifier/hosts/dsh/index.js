@@ -1,5 +1,6 @@
 // The dsh plugin. It imports nothing of dsh, whose packages cannot be resolved from a linked folder.
 
+import { shareLedger } from "./lib/ledger.js";
 import { guidance, toolsOf } from "./lib/tools.js";
 import { Verifier } from "./lib/verifier.js";
 
@@ -13,6 +14,7 @@ export const inject = ["tools", "systemPrompt"];
 const GUIDANCE_ORDER = 150; // dsh keeps 100 to 199 for advice on tools
 
 export function apply(ctx, { compare = true, select = true, track = true, ...settings } = {}) {
+  shareLedger(settings);
   const verifier = new Verifier(settings);
   ctx.effect(() => () => verifier.close());
   const tools = toolsOf(verifier, { compare, select, track });

@@ -5,7 +5,7 @@ import { Context } from "@deepseek-ai/cordis";
 import SystemPrompt from "@deepseek-ai/dsh-system-prompt";
 import ToolRuntime, { assertObjectJsonSchema } from "@deepseek-ai/dsh-tools";
 import { criteria, JUDGE_URL, KEY, newTask, rounded, worth } from "./support/judge.js";
-import { DSH_PACKAGE, isRunning, watchVerifier } from "./support/system.js";
+import { DSH_PACKAGE, isRunning, setCeiling, watchVerifier } from "./support/system.js";
 
 const plugin = await import(join(DSH_PACKAGE, "index.js"));
 const CONFIGURED = { model: "judge", baseUrl: JUDGE_URL, apiKey: KEY };
@@ -63,6 +63,17 @@ test("a tool can be turned off", async (t) => {
 test("dsh refuses a wrong setting", async (t) => {
   await assert.rejects(startDsh(t, { maxConcurrency: 0 }), /maxConcurrency must be a whole number/);
   await assert.rejects(startDsh(t, { baseURL: JUDGE_URL }), /baseURL is not one of model, baseUrl/);
+});
+
+test("a ceiling outlives a reload of the plugin", async (t) => {
+  setCeiling(t, { LLMV_MAX_CALLS: "1" });
+  const track = (dsh) => dsh.call("verify_track", { problem: newTask().text, steps: ["a"] });
+  const first = await startDsh(t, CONFIGURED);
+  assert.equal((await track(first)).isError, false);
+
+  await first.fiber.dispose();
+
+  assertBlocked(await track(await startDsh(t, CONFIGURED)), "budget_exhausted");
 });
 
 test("one process serves every tool", async (t) => {

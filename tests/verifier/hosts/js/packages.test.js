@@ -62,8 +62,13 @@ test("both have the project's version and no dependencies", () => {
   }
 });
 
+test("both have the same copy of what they share", () => {
+  for (const name of ["command.js", "ledger.js"]) {
+    assert.equal(read(PI_PACKAGE, "extension", name), read(DSH_PACKAGE, "lib", name));
+  }
+});
+
 test("both find the llm-verifier that they were installed with, unless told of another", async (t) => {
-  assert.equal(read(PI_PACKAGE, "extension/command.js"), read(DSH_PACKAGE, "lib/command.js"));
   const [prefix, link] = [realpathSync(newFolder()), join(newFolder(), "link")];
   const installed = join(prefix, "lib/python3.12/site-packages/verifier/hosts/dsh");
   cpSync(DSH_PACKAGE, installed, { recursive: true });

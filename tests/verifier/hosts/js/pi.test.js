@@ -1,11 +1,18 @@
 import assert from "node:assert/strict";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { parseFrontmatter } from "@earendil-works/pi-coding-agent";
 import { criteria, KEY, newTask, rounded, until, worth } from "./support/judge.js";
 import { CONFIGURED, startPi } from "./support/pi.js";
-import { isRunning, PI_PACKAGE, replaceVerifier, setVariables, watchVerifier } from "./support/system.js";
+import {
+  isRunning,
+  PI_PACKAGE,
+  replaceVerifier,
+  setCeiling,
+  setVariables,
+  watchVerifier,
+} from "./support/system.js";
 
 const [SELECT, COMPARE, TRACK, TRACKER] = [
   "llm_verify_candidates",
@@ -47,8 +54,8 @@ test("with no configuration, the tools and skills load and a call is blocked", a
   assertBlocked(await pi.call(SELECT, contest(newTask(), 0.2, 0.9)), "model_missing");
 });
 
-test("select picks the best, shows progress, and leaves no file", async (t) => {
-  const [pi, starts, task] = [await startPi(t), watchVerifier(t), newTask()];
+test("select picks the best and shows progress", async (t) => {
+  const [pi, task] = [await startPi(t), newTask()];
 
   const { isError, details, content } = await pi.call(SELECT, contest(task, 0.2, 0.9, 0.5));
 
@@ -57,14 +64,13 @@ test("select picks the best, shows progress, and leaves no file", async (t) => {
   assert.deepEqual(JSON.parse(content[0].text), details);
   assert.ok(pi.updates.some(({ done, total }) => done > 0 && done <= total));
   assert.equal((await task.seen()).calls[0].key, `Bearer ${KEY}`);
-  const [{ path, modes }] = starts();
-  assert.deepEqual([modes, existsSync(dirname(path))], [[0o600, 0o700], false]);
 });
 
 test("compare scores structured steps on the named Python, whatever the project holds", async (t) => {
   const pi = await startPi(t, { ...CONFIGURED, PI_LLM_VERIFIER_PYTHON: process.env.TEST_PYTHON, PATH: "" });
   writeFileSync(join(pi.cwd, "verifier.py"), "raise SystemExit('the wrong verifier')");
-  const request = { ...contest(newTask(), 0.8, 0.3), criteria: "correctness" };
+  writeFileSync(join(pi.cwd, "rubric.md"), "## Criteria\n### Right\nIs it right?");
+  const request = { ...contest(newTask(), 0.8, 0.3), criteria: "rubric.md" };
   request.candidates[0].trajectory = [{ command: "pytest", stdout: "worth 0.8", exit_code: 0 }];
 
   const { details } = await pi.call(COMPARE, request);
@@ -158,6 +164,22 @@ test("calls of one turn run one at a time", async (t) => {
   );
 });
 
+test("a ceiling covers all calls, also one that is killed and those of a later session", async (t) => {
+  setCeiling(t, { LLMV_MAX_CALLS: "2" });
+  const [pi, starts, held, task] = [await startPi(t), watchVerifier(t), newTask("HOLD"), newTask()];
+  const killed = pi.call(TRACK, { task: held.text, steps: ["a"] });
+  await held.asked(1);
+  process.kill(starts()[0].pid, "SIGKILL");
+  assertBlocked(await killed, "runner_failed");
+
+  const call = [TRACK, { task: task.text, steps: ["a"] }];
+  const [last, refused] = await (await startPi(t)).callTogether(call, call);
+
+  assert.equal(last.details.status, "OK");
+  assertBlocked(refused, "budget_exhausted");
+  assert.equal((await task.seen()).calls.length, 1);
+});
+
 for (const [how, interrupt] of Object.entries({
   "an abort": (session) => session.abort(),
   "the end of the session": (session) =>
@@ -178,8 +200,8 @@ for (const [how, interrupt] of Object.entries({
       ["cancelled", "cancelled"],
     );
     assert.deepEqual(
-      starts().map(({ pid, path }) => [isRunning(pid), existsSync(path)]),
-      [[false, false]],
+      starts().map(({ pid }) => isRunning(pid)),
+      [false],
     );
   });
 }

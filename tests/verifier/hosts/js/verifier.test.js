@@ -103,6 +103,29 @@ test("a process that dies fails its calls and is started again, until close", as
   );
 });
 
+test("a process that is started again has only the rest of the budget", async (t) => {
+  const [starts, verifier, held] = [watchVerifier(t), open(t, { maxCalls: 2 }), newTask("HOLD")];
+  const track = (task) => verifier.track({ problem: task.text, steps: ["a"] });
+  const killed = assert.rejects(track(held), failure("runner_failed"));
+  await held.asked(1);
+  process.kill(starts()[0].pid, "SIGKILL");
+  await killed;
+
+  await track(newTask());
+
+  await assert.rejects(track(newTask()), failure("budget_exhausted"));
+});
+
+test("a default does not win over a variable", async (t) => {
+  const { serverArguments } = await import(join(DSH_PACKAGE, "lib/config.js"));
+  assert.deepEqual(serverArguments({}), ["mcp", "--http-timeout", "60"]);
+
+  setVariables(t, { LLMV_HTTP_TIMEOUT: "300" });
+
+  assert.deepEqual(serverArguments({}), ["mcp"]);
+  assert.deepEqual(serverArguments({ timeoutMs: 500 }), ["mcp", "--http-timeout", "0.5"]);
+});
+
 test("a call that is cancelled before the process is ready is never sent", async (t) => {
   const [verifier, task, caller] = [open(t), newTask(), new AbortController()];
 

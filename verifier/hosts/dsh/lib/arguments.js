@@ -34,7 +34,7 @@ export const PARAMETERS = {
       candidateB: text("The other attempt, with its real output"),
       criteria,
     },
-    { nEvaluations: repeats(1), groundTruthNote },
+    { nEvaluations: repeats(2), groundTruthNote },
   ),
   select: closedObject(
     { problem, candidates: listOf("string", "The attempts, each with its real output"), criteria },
@@ -48,16 +48,13 @@ export const PARAMETERS = {
   track: closedObject(
     { problem, steps: listOf("string", "The steps of the run in order, each with its real output") },
     {
-      checkpoints: listOf(
-        "integer",
-        "The steps to score, from 1. The default leaves out the first and the last",
-      ),
+      checkpoints: listOf("integer", "The steps to score, from 1. The default leaves out the first"),
       nEvaluations: repeats(1),
     },
   ),
 };
 
-/** `given` with its defaults. Ranges and sizes are the server's to check. */
+/** `given` without its nulls. Defaults, ranges and sizes are the server's. */
 export function checkedArguments(method, given) {
   const { properties, required } = PARAMETERS[method];
   const refuse = (reason) => new VerifierError("invalid_field", reason);
@@ -66,7 +63,7 @@ export function checkedArguments(method, given) {
   if (unknown) throw refuse(`${unknown} is not one of ${Object.keys(properties).join(", ")}.`);
   const checked = {};
   for (const [key, schema] of Object.entries(properties)) {
-    const value = given[key] ?? schema.default;
+    const value = given[key] ?? undefined;
     if (value === undefined && !required.includes(key)) continue;
     if (!fits(value, schema)) {
       throw refuse(`${key} must be of type ${schema.items ? `${schema.items.type}[]` : schema.type}.`);

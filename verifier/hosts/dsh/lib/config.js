@@ -7,12 +7,14 @@ const flag = { expected: "true or false", accepts: (value) => typeof value === "
 const count = { expected: "a whole number over 0", accepts: (value) => Number.isInteger(value) && value > 0 };
 const amount = { expected: "a number over 0", accepts: (value) => Number.isFinite(value) && value > 0 };
 
+const TIMEOUT_SECONDS = 60;
+
 const VERIFIER_RULES = {
   model: text,
   baseUrl: text,
   apiKey: text,
-  timeoutMs: { ...amount, usual: 60_000 },
-  maxConcurrency: { ...count, usual: 8 },
+  timeoutMs: amount,
+  maxConcurrency: count,
   deepseek: flag,
   prefill: flag,
   maxCost: amount,
@@ -55,7 +57,7 @@ function validate(given, rules) {
 
 export function serverArguments({ timeoutMs, maxConcurrency, maxCost, maxCalls, cache, prefill }) {
   const options = {
-    "http-timeout": timeoutMs / 1000,
+    "http-timeout": timeoutMs ? timeoutMs / 1000 : !process.env.LLMV_HTTP_TIMEOUT && TIMEOUT_SECONDS,
     "max-concurrent-calls": maxConcurrency,
     "max-cost": maxCost,
     "max-calls": maxCalls,
@@ -76,7 +78,7 @@ export function serverEnvironment({ model, baseUrl, apiKey, deepseek }) {
   }
   if (baseUrl) env.PI_VERIFIER_LLM_ENDPOINT = baseUrl;
   if (apiKey) env.PI_VERIFIER_LLM_API_KEY = apiKey;
-  const name = model || env.PI_VERIFIER_LLM_MODEL;
+  const name = model || env.PI_VERIFIER_LLM_MODEL || (deepseek && env.LLMV_MODEL);
   if (name) env.PI_VERIFIER_LLM_MODEL = deepseek && !name.startsWith("deepseek:") ? `deepseek:${name}` : name;
   return env;
 }

@@ -3,11 +3,13 @@
 import { checkedArguments } from "./arguments.js";
 import { checkedSettings, serverArguments, serverEnvironment } from "./config.js";
 import { VerifierError } from "./errors.js";
+import { hasCeiling, newLedger } from "./ledger.js";
 import { cancellation, Server } from "./server.js";
 
 export class Verifier {
   #settings;
   #server;
+  #ledger;
   #isClosed = false;
 
   constructor(settings) {
@@ -67,12 +69,14 @@ export class Verifier {
     await this.#server?.close(closed());
   }
 
-  /** All calls go to one process, so that they share its cap and its budget. */
+  /** All calls go to one process, and share its cap. If it dies, the next has the rest of its budget. */
   #ask(tool, request, signal) {
     if (this.#isClosed) throw closed();
     if (signal?.aborted) throw cancellation(signal);
     if (!this.#server?.isAlive) {
-      this.#server = new Server(serverArguments(this.#settings), serverEnvironment(this.#settings));
+      const env = serverEnvironment(this.#settings);
+      if (hasCeiling(this.#settings)) env.LLMV_LEDGER = this.#ledger ??= env.LLMV_LEDGER || newLedger();
+      this.#server = new Server(serverArguments(this.#settings), env);
     }
     return this.#server.call(tool, request, signal);
   }

@@ -2,6 +2,7 @@
 
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { Static, TSchema } from "typebox";
+import { shareLedger } from "./ledger.js";
 import { compareParameters, selectParameters, trackerParameters, trackParameters } from "./parameters.ts";
 import type { Call } from "./process.ts";
 import type { Report } from "./report.ts";
@@ -20,6 +21,7 @@ interface Tool<Parameters extends TSchema> {
 }
 
 export default function (pi: ExtensionAPI): void {
+  shareLedger();
   const runner = new Runner();
   const trackers = new Trackers(runner);
   pi.on("session_shutdown", () => runner.stop());

@@ -40,7 +40,7 @@ const candidate = Type.Object(
 const judging = {
   n_evaluations: count("How often each question is asked. Each repeat costs as much as the first"),
   ground_truth_note: Type.Optional(Type.String({ description: "What the judge should trust" })),
-  images: Type.Optional(Type.Array(Type.String(), { description: "The task's images: paths or data: URLs" })),
+  images: Type.Optional(Type.Array(Type.String(), { description: "The task's images: paths under the project, or data: URLs" })),
   mode: Type.Optional(
     oneOf(
       ["llm-verifier", "pi-discrete-judge"],
@@ -73,7 +73,7 @@ export const trackParameters = Type.Object(
     checkpoint_steps: Type.Optional(
       Type.Array(Type.Integer({ minimum: 1 }), {
         description:
-          "The steps to score, from 1. Unless prefix_only, the default leaves out the first and last",
+          "The steps to score, from 1. Unless prefix_only, the default leaves out the first",
       }),
     ),
     prefix_only: Type.Optional(

@@ -25,9 +25,15 @@ export interface Ending {
 }
 
 /** Rejects only if the program cannot be started. */
-export function runVerifier(words: string[], { cwd, signal, onProgress }: Call): Promise<Ending> {
+export function runVerifier(
+  words: string[],
+  input: string,
+  { cwd, signal, onProgress }: Call,
+): Promise<Ending> {
   const [program, ...first] = verifierCommand();
-  const child = spawn(program, [...first, ...words], { cwd, stdio: ["ignore", "pipe", "pipe"] });
+  const child = spawn(program, [...first, ...words], { cwd });
+  child.stdin.on("error", () => {}); // the pipe breaks if the process ends early, and "close" says why
+  child.stdin.end(input);
   const chunks: Buffer[] = [];
   let size = 0;
   let complaint = "";
@@ -39,8 +45,7 @@ export function runVerifier(words: string[], { cwd, signal, onProgress }: Call):
     deadline = setTimeout(() => {
       child.kill("SIGKILL");
       // A process that it started may still hold the pipes.
-      child.stdout.destroy();
-      child.stderr.destroy();
+      for (const pipe of [child.stdin, child.stdout, child.stderr]) pipe.destroy();
     }, GRACE_MS);
   }
 

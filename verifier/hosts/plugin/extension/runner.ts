@@ -1,8 +1,6 @@
 /** From a request to a report, by way of `llm-verifier score`. */
 
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { shareLedger } from "./ledger.js";
 import { type Call, type Ending, MAX_OUTPUT_BYTES, runVerifier } from "./process.ts";
 import { Queue } from "./queue.ts";
 import {
@@ -29,9 +27,9 @@ export class Runner {
     const words = ["--operation", operation, "--mode", mode ?? (process.env.LLMV_MODE || "llm-verifier")];
     return this.#queue.run(signal, async () => {
       try {
-        const ending = await withPrivateFile(JSON.stringify(request), (path) =>
-          runVerifier(["score", "--input", path, ...words, "--progress"], { ...call, signal }),
-        );
+        shareLedger();
+        const input = JSON.stringify(request);
+        const ending = await runVerifier(["score", ...words, "--progress"], input, { ...call, signal });
         return signal.aborted ? cancelled() : reportOf(ending, operation, request);
       } catch (error) {
         const remedy = "Check that it is installed, or set PI_LLM_VERIFIER_BIN to its path.";
@@ -47,20 +45,6 @@ export class Runner {
   async stop(): Promise<void> {
     this.#stopping.abort();
     await this.#queue.drained();
-  }
-}
-
-async function withPrivateFile<T>(text: string, use: (path: string) => Promise<T>): Promise<T> {
-  const folder = mkdtempSync(join(tmpdir(), "llm-verifier-")); // made with mode 0700
-  const remove = () => rmSync(folder, { recursive: true, force: true });
-  process.on("exit", remove);
-  try {
-    const path = join(folder, "request.json");
-    writeFileSync(path, text, { mode: 0o600 });
-    return await use(path);
-  } finally {
-    process.off("exit", remove);
-    remove();
   }
 }
 

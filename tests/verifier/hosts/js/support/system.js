@@ -22,6 +22,11 @@ export function setVariables(t, variables) {
   });
 }
 
+/** As if the host had just started with these variables, and so had no ledger yet. */
+export function setCeiling(t, variables) {
+  setVariables(t, { LLMV_LEDGER: "", ...variables });
+}
+
 /** Puts a Python script in the place of llm-verifier. */
 export function replaceVerifier(t, source) {
   const path = join(newFolder(), "llm verifier"); // a shell would split this name
@@ -39,10 +44,8 @@ export function watchVerifier(t) {
     t,
     `
 words = sys.argv[1:]
-path = words[words.index("--input") + 1] if "--input" in words else None
-modes = path and [os.stat(one).st_mode & 0o777 for one in (path, os.path.dirname(path))]
 with open(${JSON.stringify(log)}, "a") as log:
-    print(json.dumps({"pid": os.getpid(), "words": words, "path": path, "modes": modes}), file=log)
+    print(json.dumps({"pid": os.getpid(), "words": words}), file=log)
 os.execv(sys.executable, [sys.executable, "-m", "verifier", *words])`,
   );
   return () =>
