@@ -65,7 +65,7 @@ def with_models(panel: Panel, named: Sequence[str]) -> Panel:
     by_name = {provider_and_model(name)[1]: name for name in named}
     if set(named) <= set(own):
         return panel
-    if by_name.keys() <= {provider_and_model(name)[1] for name in own}:
+    if len(by_name) == len(named) and by_name.keys() <= {provider_and_model(name)[1] for name in own}:
         instead = {name: by_name.get(provider_and_model(name)[1], name) for name in own}
     elif len(named) == len(own):
         instead = dict(zip(own, named, strict=True))

@@ -2,43 +2,54 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from committee.calls.errors import InputError
 from committee.calls.money import Price
+from committee.calls.text import shortened
 from committee.journal.reader import FILE_NAME
 from committee.panel.panel import Panel
 from committee.panel.recording import FEWEST_ITEMS, Recording
 from committee.providers.prices import listed_tariff
 from committee.providers.targets import provider_and_model
 from verifier.api.files import check_distinct, unwritable
+from verifier.api.panels import read_panel
 from verifier.api.plan import host_settings
 from verifier.api.tasks import task_of_setup
 from verifier.batch.outputs import RESULTS, SUMMARY
-from verifier.batch.reading.vote_files import PriceOf, read_vote_file
-from verifier.batch.recordings import read_run
+from verifier.batch.reading.vote_files import read_vote_file
+from verifier.batch.recordings import PriceOf, read_run
 from verifier.tasks.drafts import replace_file
 
 
-def read_votes(path: Path, price_of: PriceOf = lambda _: None) -> Recording:
-    return read_run(path, task_of_setup, price_of) if path.is_dir() else read_vote_file(path, price_of)
+def read_votes(path: Path, price_of: PriceOf = lambda *_: None) -> Recording:
+    if path.is_dir():
+        return read_run(path, task_of_setup, price_of)
+    return read_vote_file(path, lambda model: price_of(model, False))
 
 
 def votes_to_fit(path: Path, options: Mapping[str, Any]) -> Recording:
-    """With prices: those of the option `prices`, or else the listed ones."""
+    """With prices: those of the option `prices`, or else what a run paid, or else the listed ones."""
     settings, _ = host_settings(options, {})
+    priced: set[str] = set()
 
     @cache
-    def price_of(model: str) -> Price | None:
-        if price := settings.price_of(model):
+    def price_of(model: str, was_paid: bool) -> Price | None:
+        priced.update((model, model.partition(":")[2]))
+        if (price := settings.price_of(model)) or was_paid:
             return price
         tariff = listed_tariff(None, provider_and_model(model)[1])
         return tariff.now() if tariff else None
 
     recording = read_votes(path, price_of)
+    if recording.items and (unused := settings.prices.keys() - priced):
+        models = shortened(", ".join(dict.fromkeys(seat.model for seat in recording.judges)))
+        message = f"--price {min(unused)}: {path} has no token counts of that model. Its judges are {models}."
+        raise InputError("invalid_option", f"{message} Correct the name, or drop it.")
     labels = {item.right for item in recording.items}
     # Our own runs ask in both orders or rate each candidate alone, so there a place cannot pass for skill.
     if len(labels) == 1 and len(recording.items) >= FEWEST_ITEMS and not path.is_dir():
@@ -50,14 +61,15 @@ def votes_to_fit(path: Path, options: Mapping[str, Any]) -> Recording:
     return recording
 
 
-def check_outputs(votes: Path, *outputs: Path | None) -> None:
-    check_distinct(
-        [output for output in outputs if output],
-        [votes, *(votes / name for name in (FILE_NAME, RESULTS, SUMMARY))],
-    )
-    for output in outputs:
-        if output and output.is_dir():
-            raise unwritable(output, OSError(0, "it is a directory"))
+def check_outputs(votes: Path, outputs: Iterable[Path]) -> None:
+    check_distinct(outputs, [votes, *(votes / name for name in (FILE_NAME, RESULTS, SUMMARY))])
+
+
+def is_fitted_panel(path: Path) -> bool:
+    """As opposed to one that a person wrote, which has no measured figures."""
+    with suppress(InputError):
+        return bool(read_panel(path).measured)
+    return False
 
 
 def write_panel(path: Path, panel: Panel) -> None:

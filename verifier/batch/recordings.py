@@ -9,15 +9,17 @@ from typing import Any
 
 from committee.calls.call import Block
 from committee.calls.errors import InputError
-from committee.calls.money import NANO
+from committee.calls.money import NANO, Price
 from committee.calls.text import text_digest
 from committee.journal.reader import Listed, Reader, read_journal
 from committee.panel.ballots import Ballot
 from committee.panel.panel import FittedOn, Seat
 from committee.panel.recording import Item, Recording
-from verifier.batch.reading.vote_files import PriceOf
 from verifier.tasks.panel import PanelTask, Told
 from verifier.tasks.task import Task
+
+# A model's price, given whether it is known what the call cost. None lets that cost stand.
+PriceOf = Callable[[str, bool], Price | None]
 
 
 def read_run(directory: Path, task_of: Callable[[Block], Task[Any]], price_of: PriceOf) -> Recording:
@@ -29,6 +31,8 @@ def read_run(directory: Path, task_of: Callable[[Block], Task[Any]], price_of: P
             raise InputError("no_votes", f"{directory} holds no votes of a panel. {advice}")
         gathering = _Gathering(task, journal, price_of)
         rows = sum(map(gathering.add, journal.listed()))
+    if not all(gathering.told.values()):
+        raise InputError("no_votes", f"Every row of {directory} is an error. Fix that, and run it again.")
     settings = {(told.scale, told.pass_at) for own in gathering.told.values() for told in own.values()}
     if len(settings) > 1 or (task.first.votes == "mark" and all(pass_at is None for _, pass_at in settings)):
         advice = "Run the same batch again with one --scale and one --pass-at, which asks nothing anew."
@@ -48,13 +52,19 @@ class _Gathering:
         self._sums = Counter[tuple[str, str]]()
 
     def add(self, row: Listed) -> int:
+        if row.record.status == "error":  # its fields may be as they were written, and not as a task has them
+            return 1
         fields, first = json.loads(row.record.input), self._task.first
         for name, voter in self._task.voters.items():
             told = voter.told(fields)
             self.told[name].setdefault(told.fingerprint, told)
         if row.record.result and row.label is not None and (right := first.right(row.label, fields)):
-            cast = [vote for vote in json.loads(row.record.result)["panel"]["votes"] if "error" not in vote]
+            poll = json.loads(row.record.result).get("panel") or {"votes": ()}
+            cast = [vote for vote in poll["votes"] if "error" not in vote]
             votes = {Ballot(vote["judge"], vote["repeat"], vote["candidate"]): vote["value"] for vote in cast}
+            rated = len({ballot.candidate for ballot in votes})
+            if rated < (first.options(fields) if first.votes == "rating" else 1):
+                return 1  # nobody votes on an empty answer
             self.items.append(
                 Item(row.record.id, text_digest(fields["problem"]), first.options(fields), right, votes)
             )
@@ -85,7 +95,7 @@ class _Gathering:
     def _add_costs(self, row: Listed) -> None:
         """Of the answers behind the result, whichever run paid for them."""
         for name, model, tokens, cost in self._journal.answers(row.record):
-            judge, price = name.partition(" ")[0], self._price_of(model) if cost is None else None
+            judge, price = name.partition(" ")[0], self._price_of(model, cost is not None)
             cost = price.cost(tokens) if price and tokens else cost
             self._sums.update(
                 {(judge, "calls"): 1, (judge, "nanos"): cost or 0, (judge, "unpriced"): cost is None}

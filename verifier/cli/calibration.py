@@ -1,6 +1,7 @@
-"""What `calibrate` prints."""
+"""What `calibrate` shows."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from committee.calls.text import shortened
 from committee.panel.fitting.calibration import Calibration, Point, Worth
@@ -19,12 +20,14 @@ def calibration_summary(recording: Recording, found: Calibration) -> str:
         ("Mean of all votes", *_point(found.everyone)),
     ]
     accuracy, calls, usd = _point(found.point)
+    decide_at = found.panel.decide_at
+    threshold = f"from a probability of {decide_at:.3f}" if decide_at else "which is all but any ties"
     panel = [
         ("Panel", f"{len(found.panel.judges)} of the judges, in up to {len(found.panel.rounds)} rounds"),
         ("Accuracy", f"{accuracy}, by its best guess on every item"),
         ("Calls", f"{calls} an item"),
         ("USD", f"{usd} an item" if usd else "unknown"),
-        ("Decided", f"{_figure(found.coverage, '.1%')}, from a probability of {found.panel.decide_at:.3f}"),
+        ("Decided", f"{_figure(found.coverage, '.1%')}, {threshold}"),
         ("Wrong", f"{_figure(found.error_when_decided, '.1%') or 'unknown'} of those decided"),
     ]
     if found.point.accuracy.value < found.best_judge.accuracy.value:
@@ -34,13 +37,17 @@ def calibration_summary(recording: Recording, found: Calibration) -> str:
     if recording.left_out:
         panel.append(("Note", "Where a run's rows failed, the same batch again fetches their votes."))
     heading = (
-        f"{len(recording.items):,} items{left_out}. Figures are from "
-        f"{FOLDS}-fold cross-validation of the whole fit, "
-        "with 95% intervals."
+        f"{len(recording.items):,} items{left_out}. Accuracy, errors and the frontier are from "
+        f"{FOLDS}-fold cross-validation of the whole fit. Intervals are 95%."
     )
     return "\n\n".join(
         [heading, _columns([*judges, *map(_judge, found.judges)]), _columns(points), _columns(panel)]
     )
+
+
+def is_plot(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"<title>Accuracy against cost</title>" in file.read(512)
 
 
 def _figure(figure: Figure | None, form: str) -> str:

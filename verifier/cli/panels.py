@@ -37,27 +37,29 @@ def calibrate(
     from committee.panel.fitting.calibration import calibrate as fit
     from committee.panel.fitting.stopping import Limits
     from verifier.api import votes as recorded
-    from verifier.cli.calibration import calibration_summary
+    from verifier.cli.calibration import calibration_summary, is_plot
     from verifier.cli.frontier import frontier_svg
+    from verifier.cli.replacing import replacing
 
-    for flag, limit in (
-        ("--max-calls-per-item", max_calls_per_item),
-        ("--max-cost-per-item", max_cost_per_item),
-    ):
+    recorded.check_outputs(votes, [out, plot] if plot else [out])
+    with replacing({out: recorded.is_fitted_panel} | ({plot: is_plot} if plot else {})):
+        _check_limits(max_calls_per_item, max_cost_per_item, max_error)
+        recording = recorded.votes_to_fit(votes, given(price=price))
+        limits = (math.inf if one is None else one for one in (max_calls_per_item, max_cost_per_item))
+        found = fit(recording, Limits(*limits), max_error)
+        if plot:  # first, so that a command that fails leaves no panel
+            recorded.write(plot, frontier_svg(found, by_price=max_cost_per_item is not None))
+        recorded.write_panel(out, found.panel)
+    say(calibration_summary(recording, found))
+    say(f"\nThe panel is in {out}.")
+
+
+def _check_limits(calls: float | None, cost: float | None, error: float | None) -> None:
+    for flag, limit in (("--max-calls-per-item", calls), ("--max-cost-per-item", cost)):
         if limit is not None and not limit >= 0:
             raise InputError("invalid_option", f"{flag} is {limit:g}. Give a number from 0 up.")
-    if max_error is not None and not 0 < max_error < 1:
-        raise InputError("invalid_option", f"--max-error is {max_error:g}. Give a share such as 0.05 for 5%.")
-    recorded.check_outputs(votes, out, plot)
-    recording = recorded.votes_to_fit(votes, given(price=price))
-    limits = Limits(*(math.inf if one is None else one for one in (max_calls_per_item, max_cost_per_item)))
-    found = fit(recording, limits, max_error)
-    by_price = max_cost_per_item is not None
-    say(calibration_summary(recording, found))
-    recorded.write_panel(out, found.panel)
-    if plot:
-        recorded.write(plot, frontier_svg(found, by_price=by_price))
-    say(f"\nThe panel is in {out}.")
+    if error is not None and not 0 < error < 1:
+        raise InputError("invalid_option", f"--max-error is {error:g}. Give a share such as 0.05 for 5%.")
 
 
 @app.command()

@@ -1,7 +1,8 @@
 """The commands that look at a run or a dossier. None of them calls a judge."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -48,8 +49,29 @@ def diff(
     from verifier.report.changes import changes
 
     with open_source(first) as a, open_source(second) as b:
-        found = changes(a.rows(), b.rows())
-    say(json.dumps(found, indent=2) if as_json else changes_summary(found))
+        found = changes(a, b)
+    if as_json:
+        say(json.dumps(found, indent=2))
+        return
+    say(changes_summary(found))
+    for line in _about_labels(found["labels"]):
+        say(f"{'Labels':<11}{' '.join(line.splitlines())}")
+
+
+def _about_labels(labels: Mapping[str, Any]) -> Iterator[str]:
+    from verifier.report.figures import counted, some_rows
+
+    sources = [
+        f"{side}'s for {counted(count, 'row')}"
+        for side, count in (("B", labels["from_b"]), ("A", labels["from_a"]))
+        if count
+    ]
+    if sources:
+        yield f"One set for both runs: {', and '.join(sources)}"
+    if labels["differing"]:
+        yield f"A's differ, and are not used, in {some_rows(labels['differing'])}"
+    if labels["left_out"]:
+        yield f"None where both the row and its label were edited, in {some_rows(labels['left_out'])}"
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -64,23 +86,32 @@ def export(
     """Write a run's rows as CSV, Parquet or JUnit XML."""
     from verifier.api.files import check_distinct, unwritable
     from verifier.api.runs import open_source, own_files
-    from verifier.report.exports import WRITERS
+    from verifier.cli.replacing import replacing
+    from verifier.report.exports import WRITERS, is_export
     from verifier.tasks.drafts import drafting
 
-    kind = kind.lower() if kind else _FORMATS.get(out.suffix.lower(), "")
-    if kind not in WRITERS:
-        advice = f"Give --format {', '.join(WRITERS)}, or end the file's name in {', '.join(_FORMATS)}."
+    check_distinct([out], own_files(run))
+    with replacing({out: is_export}):
+        write = WRITERS[_format_of(out, kind)]
+        with open_source(run) as source:
+            try:
+                with drafting(out) as file:
+                    write(source, file)
+            except OSError as error:
+                raise unwritable(out, error) from None
+    say(f"Wrote {out}.")
+
+
+def _format_of(out: Path, given: str | None) -> str:
+    kind = given.lower() if given else _FORMATS.get(out.suffix.lower(), "")
+    if kind not in _FORMATS.values():
+        advice = (
+            f"Give --format {', '.join(_FORMATS.values())}, or end the file's name in {', '.join(_FORMATS)}."
+        )
         raise InputError("invalid_option", f"The format is not known. {advice}")
     if kind == "parquet":
         needs_extra("tables", "pyarrow")
-    check_distinct([out], own_files(run))
-    with open_source(run) as source:
-        try:
-            with drafting(out) as file:
-                WRITERS[kind](source, file)
-        except OSError as error:
-            raise unwritable(out, error) from None
-    say(f"Wrote {out}.")
+    return kind
 
 
 @app.command(rich_help_panel=_PANEL)

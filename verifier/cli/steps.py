@@ -13,6 +13,7 @@ from verifier.cli.options import (
     BaseUrl,
     CodeSeconds,
     Endpoints,
+    KeepAnswers,
     MaxCalls,
     MaxCost,
     Prices,
@@ -45,6 +46,7 @@ def review_step(
     ] = None,
     base_url: BaseUrl = None,
     endpoint: Endpoints = None,
+    keep_answers: KeepAnswers = None,
     rules: Annotated[Path | None, _file("Your own standard of acceptance.")] = None,
     max_output_tokens: Annotated[
         int | None, Option(metavar="N", help="For one reply, with reasoning.")
@@ -88,7 +90,9 @@ def review_step(
     if code and not run_code:
         flag = flag_of(next(iter(code)))
         raise InputError("invalid_option", f"{flag} is for running code. Add --run-code, or drop it.")
-    options = judges | calls | limits | code | given(run_code=run_code, secrets=secrets)
+    options = (
+        judges | calls | limits | code | given(run_code=run_code, secrets=secrets, keep_answers=keep_answers)
+    )
     row: dict[str, Any] = {"plan": goals, "step": step, "report": text, "results": known, "failures": failed}
 
     async def reviewed() -> tuple[StepReview | None, bool]:

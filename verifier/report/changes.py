@@ -3,8 +3,8 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import starmap
 from statistics import NormalDist, fmean
 
@@ -12,8 +12,8 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Json
 from committee.calls.text import text_digest
 from committee.journal.reader import Listed
-from verifier.report.outcomes import Outcome, outcome_of
-from verifier.report.source import task_name
+from verifier.report.outcomes import Outcome, outcome_of, truth_of
+from verifier.report.source import Source, task_name
 from verifier.tasks.resampling import problem_key
 
 SIGNIFICANCE = 0.05
@@ -32,18 +32,25 @@ class _Seen:
     content: str
     problem: str
     scale: object
-    outcome: Outcome | None
+    truth: object
+    is_judged: bool
 
 
-def changes(first: Iterable[Listed], second: Iterable[Listed]) -> Json:
+def changes(first: Source, second: Source) -> Json:
     """Rows are matched by id. One without a result in either run is listed, and counts in no figure."""
-    a, b = ({row.id: _seen(row) for row in rows} for rows in (first, second))
+    a, b = ({row.id: _seen(row) for row in source.rows()} for source in (first, second))
     if not (shared := [name for name in a if name in b]):
         raise InputError("no_shared_rows", "These runs have no id in common. Name two runs of one input.")
     if name := next((name for name in shared if a[name].task != b[name].task), None):
         message = f"One run is of the task {a[name].task}, and the other of {b[name].task}."
         raise InputError("different_tasks", f"{message} Name two runs of one task.")
-    pairs = {name: (old, new) for name in shared if (old := a[name].outcome) and (new := b[name].outcome)}
+    judged = [name for name in shared if a[name].is_judged and b[name].is_judged]
+    labels, told = _one_set_of_labels(a, b, judged)
+    olds, news = (
+        {row.id: outcome_of(replace(row, label=labels[row.id])) for row in source.rows() if row.id in labels}
+        for source in (first, second)
+    )
+    pairs = {name: (old, new) for name in labels if (old := olds[name]) and (new := news[name])}
     measures = {
         measure: _compared([(a[name].problem, read(old), read(new)) for name, (old, new) in pairs.items()])
         for measure, read in _MEASURES.items()
@@ -63,7 +70,29 @@ def changes(first: Iterable[Listed], second: Iterable[Listed]) -> Json:
         "only_in_a": [name for name in a if name not in b],
         "only_in_b": [name for name in b if name not in a],
         "measures": {measure: figures for measure, figures in measures.items() if figures},
+        "labels": told,
     }
+
+
+def _one_set_of_labels(
+    a: Mapping[str, _Seen], b: Mapping[str, _Seen], names: Sequence[str]
+) -> tuple[dict[str, object], Json]:
+    """Each row's label for both runs, and where they came from. A corrected label is no better judge."""
+    labels: dict[str, object] = {}
+    from_a, from_b, differing, left_out = 0, 0, [], []
+    for name in names:
+        old, new = a[name], b[name]
+        if old.truth != new.truth and old.content != new.content:  # either label may be right, for its text
+            labels[name] = None
+            left_out.append(name)
+        elif new.truth is None:
+            labels[name] = old.truth
+            from_a += old.truth is not None
+        else:
+            labels[name] = new.truth
+            from_b += 1
+            differing += [name] * (old.truth not in (None, new.truth))
+    return labels, {"from_a": from_a, "from_b": from_b, "differing": differing, "left_out": left_out}
 
 
 def chance_of(differences: Iterable[float]) -> float:
@@ -113,7 +142,7 @@ def _seen(row: Listed) -> _Seen:
     fields, result = json.loads(record.input), json.loads(record.result or "{}")
     content = text_digest(fields.get("snapshot", record.input))[:16]  # a submission's folder is only its name
     problem = problem_key(fields.get("problem", row.id))
-    return _Seen(task_name(record.setup), content, problem, result.get("scale"), outcome_of(row))
+    return _Seen(task_name(record.setup), content, problem, result.get("scale"), truth_of(row), bool(result))
 
 
 def _side_by_side(old: Outcome, new: Outcome) -> tuple[str | float | None, str | float | None]:

@@ -28,6 +28,14 @@ def outcome_of(row: Listed) -> Outcome | None:
     return None if result is None else _READERS[task_name(row.record.setup)](result, row.label)
 
 
+def truth_of(row: Listed) -> Any:
+    """The row's label, in a form that means the same in a run with another scale or pass mark."""
+    task, label = task_name(row.record.setup), row.label
+    if label is not None and _READERS[task] is _pick:
+        return [float(outcome == max(label)) for outcome in label]
+    return _should_pass(result_of(row) or {}, label) if task == "grade" else label
+
+
 def _undecided(verdict: str, reason: str = "", score: float | None = None) -> Outcome:
     return Outcome(verdict, score=score, reason=reason, is_undecided=True)
 
@@ -47,9 +55,15 @@ def _grade(result: Json, label: float | bool | None) -> Outcome:
         return _undecided("undecided", reason, score)
     if passed is None:
         return Outcome(None, score=score, reason=reason)
-    should = label if isinstance(label, bool | None) else label >= result["pass_at"]
+    should = _should_pass(result, label)
     agrees = None if should is None else passed == should
     return Outcome("passed" if passed else "failed", passed, score, reason, agrees)
+
+
+def _should_pass(result: Json, label: float | bool | None) -> bool | None:
+    if isinstance(label, bool | None):
+        return label
+    return None if result.get("pass_at") is None else bool(label >= result["pass_at"])
 
 
 def _pick(result: Json, label: list[float] | None) -> Outcome:

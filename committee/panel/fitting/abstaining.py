@@ -26,6 +26,14 @@ class Caution:
         return decided
 
 
+def surest(log_odds: Floats, share: float) -> Floats:
+    """1 for that share of the decisions, the surest first and ties last. Equals share the last places."""
+    doubt = np.where(np.isnan(log_odds), np.inf, -log_odds).ravel()
+    _, level, counts = np.unique(doubt, return_inverse=True, return_counts=True)
+    taken: Floats = np.clip((share * doubt.size - (counts.cumsum() - counts)) / counts, 0, 1)
+    return taken[level].reshape(log_odds.shape)
+
+
 def error_bound(errors: Floats, among: Floats) -> Floats:
     """Clopper and Pearson's one-sided 90% bound."""
     bound: Floats = np.where(

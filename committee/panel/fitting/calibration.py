@@ -8,11 +8,11 @@ import numpy as np
 
 from committee.calls.errors import InputError
 from committee.panel.ballots import EQUAL_WITHIN
-from committee.panel.fitting.abstaining import Caution
+from committee.panel.fitting.abstaining import Caution, surest
 from committee.panel.fitting.figures import Estimator, Figure
 from committee.panel.fitting.folds import FOLDS, Folds, Outcomes
-from committee.panel.fitting.playing import Game
-from committee.panel.fitting.stopping import Limits, Plan, best_within, fits
+from committee.panel.fitting.playing import Game, Played
+from committee.panel.fitting.stopping import Limits, Plan, best_within, fits, spent
 from committee.panel.fitting.table import Floats, Table
 from committee.panel.panel import Panel, Round, Seat
 from committee.panel.recording import FEWEST_ITEMS, Recording
@@ -67,7 +67,7 @@ def calibrate(recording: Recording, limits: Limits, max_error: float | None) -> 
     table = Table.of(recording)
     folds = Folds(table, [item.problem for item in recording.items], by_price=limits.usd < math.inf)
     estimator, plan = Estimator(folds.problems), _plan_within(folds.plans(), limits)
-    outcomes, caution = folds.held_out(limits), folds.caution(limits, max_error)
+    held_out, caution = folds.held_out(limits), folds.caution(limits, max_error)
     if caution.unmet is not None:
         raise InputError(
             "limit_unreachable",
@@ -76,9 +76,15 @@ def calibrate(recording: Recording, limits: Limits, max_error: float | None) -> 
             f"can is {math.ceil(caution.unmet * 1000) / 1000:g}. "
             "Use that, allow more calls, or add labels.",
         )
-    decided = folds.decided(outcomes, limits, max_error)
-    point, coverage = _point(estimator, outcomes), _known(estimator.share(decided.mean(0)))
-    error = estimator.share((decided * (1 - outcomes.credit)).mean(0), decided.mean(0))
+    # A fold may choose other judges than this plan does. So only what needs labels is taken from the folds.
+    played = Game(table, plan.order).play(plan.margins)
+    point = _point(estimator, Outcomes(held_out.credit, *spent(table, plan.order, played), played.log_odds))
+    coverage = _known(estimator.share(caution.decides(played.log_odds)))
+    decided = [surest(held_out.log_odds, coverage.value)]
+    if max_error is not None:  # the threshold was chosen on those very decisions, which flatters it
+        decided.append(folds.decided(held_out, limits, max_error))
+    errors = (estimator.share((own * (1 - held_out.credit)).mean(0), own.mean(0)) for own in decided)
+    error = max(filter(None, errors), default=None)
     figures = {"accuracy": point.accuracy, "calls_per_item": point.calls, "usd_per_item": point.usd}
     figures |= {"coverage": coverage, "error_when_decided": error}
     measured = {name: figure and [float(f"{end:.4g}") for end in figure] for name, figure in figures.items()}
@@ -91,7 +97,7 @@ def calibrate(recording: Recording, limits: Limits, max_error: float | None) -> 
         point,
         coverage,
         error,
-        _worths(table, plan, [_known(estimator.share(credit)) for credit in alone]),
+        _worths(table, plan, played, [_known(estimator.share(credit)) for credit in alone]),
         _frontier(folds, estimator, limits),
         *_baselines(recording, folds, estimator, alone),
     )
@@ -212,9 +218,9 @@ def _baselines(
     return _point(estimator, one), _point(estimator, every)
 
 
-def _worths(table: Table, plan: Plan, accuracies: list[Figure]) -> list[Worth]:
+def _worths(table: Table, plan: Plan, played: Played, accuracies: list[Figure]) -> list[Worth]:
     stages = plan.order.stages[: len(plan.margins)]
-    ballots = Game(table, plan.order).play(plan.margins).ballots.mean(0)
+    ballots = played.ballots.mean(0)
     weights, worths = stages[-1].weights, []
     for judge, (seat, accuracy) in enumerate(zip(table.judges, accuracies, strict=True)):
         votes = table.votes[judge][table.present] if table.kind == "rating" else table.votes[judge]

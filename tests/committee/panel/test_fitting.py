@@ -179,3 +179,31 @@ def test_a_fold_that_finds_nothing_does_not_end_the_fit(chance, count, seed):
     votes = recording("verdict", {"a": right_with(chance)}, count, seed=seed)
 
     assert calibrate(votes, Limits(), None).panel.rounds[0].ask == "a"
+
+
+@pytest.mark.parametrize(
+    ("judges", "seed", "limits", "coverage"),
+    [
+        ({"a": right_with(0.6)}, 2, Limits(), 1),
+        ({"a": right_with(0.97, 0.35), "b": right_with(0.8)}, 0, Limits(calls=1), 1),
+        ({"a": right_with(0.97, 0.35), "b": right_with(0.8)}, 7, Limits(calls=1), 0.62),
+    ],
+    ids=["a fold finds nothing", "some folds take a judge that abstains", "only the whole fit does"],
+)
+async def test_the_figures_are_of_the_written_panel_whatever_the_folds_chose(judges, seed, limits, coverage):
+    votes = recording("verdict", judges, 50, seed=seed)
+
+    found = calibrate(votes, limits, None)
+
+    assert found.coverage.value == (await replay(found.panel, votes))["coverage"] == coverage
+    if coverage == 1:
+        assert found.error_when_decided.value == pytest.approx(1 - found.point.accuracy.value)
+
+
+async def test_the_calls_and_the_coverage_under_an_error_limit_are_those_of_the_written_panel():
+    votes = recording("verdict", VOTERS, 100)
+
+    found = calibrate(votes, Limits(), 0.16)
+
+    played = await replay(found.panel, votes)
+    assert (found.coverage.value, found.point.calls.value) == (played["coverage"], played["calls_per_item"])

@@ -5,6 +5,7 @@ import json
 import math
 from xml.etree import ElementTree
 
+import pyarrow
 import pytest
 from pyarrow import parquet
 
@@ -268,3 +269,91 @@ def test_a_floor_that_cannot_apply_is_refused_before_any_call(cli, server):
         ran = cli.batch(rows, *flags)
         assert (ran.code, "--fail-under" in ran.err, server.requests) == (2, True, [])
     assert cli.batch(graded, "--task", "grade", "--pass-at", 5, "--fail-under", 0.6).code == 1
+
+
+def test_corrected_labels_do_not_show_as_a_better_judge(cli):
+    right = [row | {"label": "FLAW" not in row["proof"]} for row in proofs(30)]
+    cli.batch([row | {"label": row["label"] != (n < 12)} for n, row in enumerate(right)], *SINGLE, out="a")
+    cli.batch(right, *SINGLE, out="b")
+
+    said, back = cli("diff", "a", "b").out, cli("diff", "b", "a").out
+
+    assert "100.0% -> 100.0%, 0 up and 0 down of 30: within chance" in said
+    assert "One set for both runs: B's for 30 rows" in said
+    assert "A's differ, and are not used, in 12 rows: p0, p1" in said
+    assert "Accuracy   60.0% -> 60.0%" in back
+
+
+def test_a_label_serves_both_runs_unless_its_row_was_edited_too(cli):
+    rows = proofs(3, flawed=lambda n: n == 2)
+    cli.batch([rows[0] | {"label": True}, rows[1], rows[2] | {"label": False}], *SINGLE, out="a")
+    mended = rows[2] | {"proof": "Proof 2.", "label": True}
+    cli.batch([rows[0], rows[1] | {"label": False}, mended], *SINGLE, out="b")
+
+    found = json.loads(cli("diff", "a", "b", "--json").out)
+
+    assert found["labels"] == {"from_a": 1, "from_b": 1, "differing": [], "left_out": ["p2"]}
+    assert [found["measures"]["accuracy"][key] for key in ("rows", "a", "b")] == [2, 0.5, 0.5]
+
+
+def test_another_pass_mark_does_not_change_what_is_right_in_one_run_only(cli, server):
+    server.respond = by_worth
+    rows = [{"id": 1, "problem": "P", "answer": "worth 9", "criteria": ONE, "label": 6}]
+    for out, pass_at in (("a", 7), ("b", 5)):
+        cli.batch(rows, "--task", "grade", "--scale", "0..10", "--pass-at", pass_at, out=out)
+
+    assert "Accuracy   100.0% -> 100.0%" in cli("diff", "a", "b").out
+
+
+def test_withheld_columns_keep_their_types_in_parquet(cli):
+    columns = {
+        "label": ("bool", [False, True]),
+        "count": ("int64", [-(2**63), None]),
+        "share": ("double", [1, 0.5]),
+        "code": ("string", ["010", "false"]),
+        "hash": ("uint64", [2**64 - 1, 0]),
+        "huge": ("decimal128(38, 0)", [10**30 + 1, -1]),
+        "nothing": ("null", [None, None]),
+        "tags": ("list<element: string>", [[], ["a", None]]),
+        "about": ("struct<ok: bool, n: list<element: int64>>", [{"ok": False, "n": [1]}, None]),
+    }
+    mixed = {"either": [False, "false"], "flag": [True, 1], "wide": [2**53 + 1, 0.5], "bare": [{}, {}]}
+    mixed |= {"items": [[1, "1"], 2], "vast": [10**40, 1]}
+    cells = {name: given for name, (_, given) in columns.items()} | mixed
+    cli.batch([row | {name: it[n] for name, it in cells.items()} for n, row in enumerate(proofs(2))], *SINGLE)
+
+    assert cli("export", "run", "--out", "rows.parquet").code == 0
+
+    table = parquet.read_table("rows.parquet")
+    found = {name: table[f"extra.{name}"] for name in cells}
+    assert {name: (str(found[name].type), found[name].to_pylist()) for name in columns} == columns
+    assert {name: found[name].to_pylist() for name in mixed} == {
+        name: [*map(json.dumps, given)] for name, given in mixed.items()
+    }
+    assert table.schema.field("extra.either").metadata == {b"encoding": b"json"}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xml"])
+def test_a_failed_export_neither_leaves_the_earlier_one_in_place_nor_destroys_it(cli, name):
+    cli.batch(proofs(2), *SINGLE)
+    assert [cli("export", "run", "--out", name).code for _ in range(2)] == [0, 0]
+    earlier = (cli.folder / name).read_bytes()
+
+    ran = cli("export", "mistyped", "--out", name)
+
+    assert (ran.code, f"is kept as {name}.previous" in ran.err) == (2, True)
+    assert {path.name: path.read_bytes() for path in cli.folder.glob("out.*")} == {
+        f"{name}.previous": earlier
+    }
+
+
+@pytest.mark.parametrize("name", ["proofs.csv", "proofs.parquet", "run/report.html"])
+def test_an_export_does_not_take_the_place_of_another_file(cli, name):
+    cli.write("proofs.csv", "id,problem,proof\n1,P,Proof 1.\n")
+    parquet.write_table(pyarrow.Table.from_pylist(proofs(1)), "proofs.parquet")
+    cli.batch("proofs.csv", *SINGLE)
+    before = (cli.folder / name).read_bytes()
+
+    ran = cli("export", "run", "--out", name, "--format", "csv")
+
+    assert (ran.code, "output_exists" in ran.err, (cli.folder / name).read_bytes()) == (2, True, before)

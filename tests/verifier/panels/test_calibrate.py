@@ -12,14 +12,19 @@ from tests.support.fake_server import Answer
 from tests.support.scoring import criterion_ids, fenced, marks, pick_row, slots, worth
 from tests.support.votes import models, noisy_reviewers
 from verifier import InputError, SyncVerifier
+from verifier.api.panels import plain_panel, read_panel
 
 REVIEWERS = noisy_reviewers(a=0.7, b=0.9, c=0.8, strong=1)
+KEY = "sk-" + "a1B2c3D4" * 4
 LABELLED = [row | {"label": "FLAW" not in row["proof"]} for row in proofs(100)]
 
 
 def noisy_scorer(asked):
-    draw = random.Random(asked.body["model"] + asked.user)
-    if "BEGIN candidate A" in asked.user:
+    """Its noise follows the material alone, so that an edit to a prompt changes no vote."""
+    is_pair = "BEGIN candidate A" in asked.user
+    shown = slots(asked) if is_pair else fenced(asked, "answer")
+    draw = random.Random(f"{asked.body['model']} {fenced(asked, 'task')} {shown}")
+    if is_pair:
         a, b = (worth(text) + draw.gauss(0, 2) for text in slots(asked))
         return Answer({"reason": "So.", "better": "A" if a + 1 > b else "B"})
     mark = round(min(9, max(1, worth(fenced(asked, "answer")) + draw.gauss(0, 2))))
@@ -248,3 +253,61 @@ def test_a_profile_file_is_found_from_the_panels_folder(cli, server, fit, monkey
     ran = cli.batch("rows.jsonl", "--panel", "../panels/panel.json", "--base-url", server.url, model=None)
 
     assert ran.code == 0, ran.err
+
+
+def test_a_refused_fit_neither_leaves_the_earlier_panel_in_place_nor_destroys_it(cli):
+    command = ("calibrate", cli.write("votes.jsonl", items()), "--out", "panel.json", "--plot", "panel.svg")
+    assert [cli(*command).code for _ in range(2)] == [0, 0]
+    earlier = {f"{path.name}.previous": path.read_text() for path in Path().glob("panel.*")}
+    cli.write("panel.json.previous", "Mine.")
+    earlier |= {"panel.json.previous-2": earlier["panel.json.previous"], "panel.json.previous": "Mine."}
+
+    ran = cli(*command, "--max-error", "0.001")
+
+    assert (ran.code, "limit_unreachable" in ran.err) == (2, True)
+    assert {path.name: path.read_text() for path in Path().glob("panel.*")} == earlier
+
+
+@pytest.mark.parametrize("content", [proofs(2), {"version": 1, "votes": "pick", "judges": [{"model": "m"}]}])
+def test_a_fit_does_not_take_the_place_of_a_file_that_a_person_wrote(cli, content):
+    before = Path(cli.write("mine.json", content)).read_text()
+
+    ran = cli("calibrate", cli.write("votes.jsonl", items()), "--out", "mine.json")
+
+    assert (ran.code, "output_exists" in ran.err, Path("mine.json").read_text()) == (2, True, before)
+
+
+def test_a_price_wins_over_what_the_run_paid_and_one_for_nobody_is_refused(cli, fit):
+    def price_of_b():
+        seats = json.loads(Path("panel.json").read_text())["judges"]
+        return next(seat["usd_per_vote"] for seat in seats if seat["model"] == "compatible:b")
+
+    fit()
+    paid = price_of_b()
+
+    assert cli("calibrate", "votes", "--out", "panel.json", "--price", "b=10,40").code == 0
+    assert price_of_b() == pytest.approx(10 * paid, rel=1e-3)
+    assert "--price d: votes has no" in cli("calibrate", "votes", "--out", "p.json", "--price", "d=1,4").err
+
+
+def test_a_panel_of_picks_asks_in_both_orders_alike_unless_it_says_otherwise():
+    panel = {"version": 1, "votes": "pick", "judges": [{"model": "a"}, {"model": "b", "repeats": 1}]}
+    rounds = [{"ask": "a", "weights": {"a": 1}, "margin": 0}]
+
+    assert [seat.repeats for seat in read_panel(panel).judges] == [2, 1]
+    assert [seat.centre for seat in read_panel(panel | {"rounds": rounds}).judges] == [0.5, 0.5]
+    with pytest.raises(InputError, match="an even number"):
+        plain_panel("compare", ["a", "b"], 3)
+    with pytest.raises(InputError, match="no probability to hold against `decide_at`"):
+        read_panel(panel | {"decide_at": 0.9})
+
+
+def test_rows_that_nobody_voted_on_are_left_out_of_a_fit(cli):
+    empty, leaking = (LABELLED[0] | {"id": name, "proof": text} for name, text in (("a", ""), ("b", KEY)))
+    cli.server.respond = REVIEWERS
+    judges = (*models(*"abc"), "--base-url", cli.server.url, "--all-votes")
+    ran = cli.batch([leaking, empty, *LABELLED[:40]], *judges, model=None)
+    assert ran.statuses[:2] == ["error", "ok"]
+
+    assert "40 items (2 more lack votes" in cli("calibrate", "run", "--out", "panel.json").out
+    assert cli("export", "run", "--out", "rows.parquet").code == 0

@@ -137,7 +137,7 @@ GRADE = ([{"problem": "P", "answer": "A", "criteria": ONE, "label": 7}], "abc", 
 def test_each_mark_is_a_vote_on_passing(vote, cli, server, given, options, score, passed):
     server.respond = lambda asked: marks({"right": given["abc".index(asked.body["model"])]})
 
-    ran = vote(*GRADE, *options)
+    ran = vote(*GRADE, "--scale", "0..10", *options)
 
     result = ran.rows[0]["result"]
     assert (ran.code, result["score"], result["passed"]) == (0, score, passed)

@@ -163,6 +163,13 @@ def test_a_solution_without_steps_is_wrong_at_its_first_with_no_call(cli, server
     assert "6 verdicts follow" in cli("audit", "run").out
 
 
+def test_a_solution_of_too_many_steps_fails_alone(cli, server):
+    server.respond = replying(said())
+    rows = [{"problem": "P", "steps": ["a"] * count, "label": 0} for count in (1001, 1)]
+
+    assert cli.batch(rows, "--task", "steps").error_codes == ["too_many_steps", None]
+
+
 def stored_in(directory):
     return b"".join(path.read_bytes() for path in directory.iterdir() if path.is_file()).decode("latin-1")
 
