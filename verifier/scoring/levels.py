@@ -7,25 +7,34 @@ from typing import Any, NamedTuple
 from committee.calls.shapes import Broken
 from verifier.tasks.values import Scale
 
-_RANGE = r"(?P<low>-?\d{1,3})(?:\.0)?(?: ?(?:-|\u2013|\.\.|to) ?(?P<high>\d{1,3}))?(?:/\d{1,3})?"
+_RANGE = r"(?P<low>-?\d{1,3})(?:\.0)?(?: ?(?:-|\u2013|\.\.|to| ) ?(?P<high>\d{1,3}))?(?:/\d{1,3})?"
 _WORD = r"(?:score|level|rating|grade|mark|band|tier)s?"
+_FILLER = r"(?: ?(?:of|desc|description|definition|criteria|rubric|text))?"
 # `score1_description`, `Level 3 (fair)`, `2 points: Partly right`, `4-5 = Good` or just `1`.
 _LABEL = re.compile(
-    rf"(?:(?:[a-z]+ )?(?P<word>{_WORD})(?: of)?:? ?)?{_RANGE}"
-    r"(?: ?(?P<unit>points?|pts?|marks?|stars?))?(?: ?(?:desc|description|definition|criteria|rubric|text))?"
-    r"(?P<aside> ?\([^()]*\))?"
+    rf"(?:(?:[a-z]+ )?(?P<word>{_WORD}){_FILLER}:? ?)?{_RANGE}"
+    rf"(?: ?(?P<unit>points?|pts?|marks?|stars?))?{_FILLER}(?P<aside> ?\([^()]*\))?"
     r"(?:(?: ?[:=|]| [-\u2013\u2014]|[\u2013\u2014]|(?(word)[. ]|(?!))) *(?P<text>.*))?",
     re.IGNORECASE | re.DOTALL,
 )
+# `1. Poor` is a level only where something else says so, since criteria are numbered in the same way.
+_NUMBERED = re.compile(r"^\W*(\d{1,3})[.)]\** +(.*)", re.MULTILINE)
+_SCALE_HEADING = re.compile(r"^\W*(?:\w+ )?(?:scale|levels|scores|scoring|ratings?)\W*$", re.I | re.M)
+# `Score 1`, `Give 1` or `1 = rude`, but not `Step 1: sort` or `Returns 0 if empty`.
 _INLINE = re.compile(
-    rf"(?:\b{_WORD}(?: of)? ?|\b(?:give|award) (?:it )?(?:a )?)(-?\d{{1,3}})\b(?![.,]\d|%)"
-    r"|(?<![\w.])(\d{1,3}) ?(?:[=:]|\(|means\b|(?:points? )?if\b) ?(?=[^\W\d]{2})",
+    rf"\b(?:{_WORD}(?: of)? ?|(?:give|award) (?:it )?(?:a )?(?=\d+ (?:points? )?(?:if|for|when)))"
+    r"(-?\d{1,3})\b(?![.,]\d|%)"
+    r"|(?:\b(?:and|or|where) |(?<![\w.])(?<!\w ))(\d{1,3}) ?(?:[=:]|means|(?:points? )?if) ?(?=[^\W\d]{2})",
     re.IGNORECASE,
 )
+# `Rate it from 1 to 5`, `Score out of 7`, `a 1-5 scale` or the name `Tone (1-5)`, but not `a rate of 1-2 mg`.
+_ENDS = r"(\d{1,3})(?: \([^()]*\))? ?(?:-|\u2013|\.\.|to|and) ?(\d{1,3})\b"
+_NO_UNIT = r"(?![%/]|\.\d| (?!points?|stars|where|with|on|for|based|by|and|as|according)[^\W\d])"
+_CUE = r"\b(?:scale|scor(?:e|ing)|rate|rating|grade|mark|levels)\b"
 _STATED = re.compile(
-    r"\b(?:scale|scor(?:e|ing)|rate|rating|grade|mark|levels)\b[^.\d\n]{0,40}"
-    r"(?:(-?\d{1,3})(?: \([^()]*\))? ?(?:-|\u2013|\.\.|to|and) ?|out of )(\d{1,3})\b"
-    r"|\b(\d{1,3})(?:-|\u2013| to )(\d{1,3}) (?:scale|stars)\b",
+    rf"{_CUE}(?:[^.\d\n]{{0,40}}\b(?:from|of|between|it))?[:\s(]+{_ENDS}{_NO_UNIT}"
+    rf"|{_CUE}[^.\d\n]{{0,40}}out of ()(\d{{1,3}})\b{_NO_UNIT}"
+    rf"|\b{_ENDS} (?:scale|stars)\b|\A.*\({_ENDS}\)\n",
     re.IGNORECASE,
 )
 _LEVEL_NAME = re.compile(
@@ -34,8 +43,9 @@ _LEVEL_NAME = re.compile(
     r"ok|okay|poor|bad|terrible|weak|strong|best|worst|high|medium|low|pass|fail|yes|no|correct|wrong|"
     r"partial|proficient|advanced|developing|emerging|beginning|basic|novice|needs improvement|met|"
     r"(?:exceeds|meets|below) expectations|(?:full|no|partial) (?:credit|marks)|"
-    rf"{_WORD} (?:zero|one|two|three|four|five|[a-f]))"
+    rf"{_WORD} (?:zero|one|two|three|four|five|[a-f]|i{{1,3}}|i?v))"
 )
+_SETTING = re.compile(r"(?:(?:min|max)(?:imum)?|scale)(?:[ _](?:score|mark|points|min|max))?", re.IGNORECASE)
 _ABOUT = re.compile(r"(?:\w+[ _])?(?:criteria|criterion|description|rubric|question)", re.IGNORECASE)
 _EXAMPLE = '[{"description": "Is it right?", "levels": {"1": "Wrong", "5": "Right"}}]'
 _ADVICE = f"Give levels under their criterion, as in {_EXAMPLE}, or in Markdown under a line 'Levels:'."
@@ -67,8 +77,14 @@ def gathered(entries: Sequence[object]) -> Sequence[object]:
     levels = [(label, text) for label, (_, text) in zip(labels, named, strict=True) if label]
     others = [one for label, one in zip(labels, named, strict=True) if not label]
     words = [name for name, _ in others if _LEVEL_NAME.fullmatch(_first_words(name))]
-    if len(words) > 1 and all(name in words or _ABOUT.fullmatch(name) for name, _ in others):
-        raise Broken("invalid_criteria", f"These are levels without marks, and not criteria. {_ADVICE}")
+    are_words = len(words) > 1 and all(name in words or _ABOUT.fullmatch(name) for name, _ in others)
+    names = [name for name, _ in others]
+    if are_words or names == [*"ABCDF"] or _numbered_scale("\n".join(names)):
+        raise Broken("invalid_criteria", f"These seem to be levels, and not criteria. {_ADVICE}")
+    for name, text in others:
+        if _SETTING.fullmatch(name) and re.fullmatch(r"[-\d.\u2013 to]+", text):
+            advice = "Give the scale with --scale, or by levels."
+            raise Broken("invalid_criteria", f"{name!r} is no criterion. {advice}")
     if len(levels) < 2 and not any(label.is_sure and not label.text for label, _ in levels):
         return entries
 
@@ -96,7 +112,7 @@ def _name_and_text(entry: object) -> tuple[str, str]:
         return entry if isinstance(entry, str) else "", ""
     given: dict[str, Any] = {str(key).strip().lower(): value for key, value in entry.items()}
     name, own_id, text = (given.get(key) for key in ("name", "id", "description"))
-    name = own_id if name is None else name
+    name, text = own_id if name is None else name, str(text) if isinstance(text, int) else text
     if given.get("levels") or not isinstance(text, str) or (name == own_id and str(name).isdigit()):
         return "", "?"  # a criterion, whatever its name
     return (text, "") if name in (None, text) else (str(name), text)
@@ -108,26 +124,37 @@ def _first_words(name: str) -> str:
     return " ".join(re.findall(r"[^\W\d_]+", start.lower()))
 
 
-def listed_scale(text: str) -> Scale | None:
+def _listed_scale(text: str) -> Scale | None:
     """The ends of the levels that lines of `text` describe."""
-    labels = [label for label in map(label_of, text.splitlines()) if label and (label.text or label.is_sure)]
+    found = [(label, line) for line in text.splitlines() if (label := label_of(line))]
+    labels = [label for label, line in found if label.text or label.is_sure or line.startswith(("#", "**"))]
     marks = {mark for label in labels for mark in label.marks}
     is_scale = len(labels) > 1 and len(marks) > 1 and (min(marks) <= 1 or labels[0].is_sure)
-    return (min(marks), max(marks)) if is_scale else None
+    return (min(marks), max(marks)) if is_scale else _numbered_scale(text)
+
+
+def _numbered_scale(text: str) -> Scale | None:
+    """A numbered list that starts at 0, follows a heading such as `Scale:`, or has words for levels."""
+    items = _NUMBERED.findall(text)
+    if len(marks := {int(number) for number, _ in items}) < 2:
+        return None
+    ends = [" ".join(_first_words(said).split()[:2]) for _, said in (items[0], items[-1])]
+    are_words = all(_LEVEL_NAME.fullmatch(end.removesuffix(" answer")) for end in ends)
+    return (min(marks), max(marks)) if 0 in marks or are_words or _SCALE_HEADING.search(text) else None
 
 
 def described_scale(text: str) -> Scale | None:
     """The scale that `text` seems to ask for in its own words."""
     if stated := _STATED.search(text):
-        low, high = int(stated[1] or stated[3] or 0), int(stated[2] or stated[4])
+        low, high = (int(end or 0) for end in stated.groups() if end is not None)
         if low <= 1 <= high and low < high:
             return low, high
     marks = {int(found[1] or found[2]) for found in _INLINE.finditer(text)}
-    return listed_scale(text) or ((min(marks), max(marks)) if len(marks) > 1 and min(marks) <= 1 else None)
+    return _listed_scale(text) or ((min(marks), max(marks)) if len(marks) > 1 and min(marks) <= 1 else None)
 
 
 def check_not_left_out(text: str) -> None:
     """For the parts of a Markdown rubric that no judge is shown."""
-    if listed_scale(text):
+    if _listed_scale(text):
         advice = "Move them under a criterion's line 'Levels:', or into a comment."
         raise Broken("invalid_criteria", f"There are levels outside any criterion. {advice}")

@@ -121,6 +121,8 @@ def _criterion(entry: object, number: int) -> Criterion:
         entry = {str(key).strip().lower(): value for key, value in entry.items() if value is not None}
         if "levels" not in entry and (spread := {key: it for key, it in entry.items() if label_of(key)}):
             entry = {key: it for key, it in entry.items() if key not in spread} | {"levels": spread}
+            if "criteria" in entry and "description" not in entry:  # as Prometheus's rubrics have it
+                entry["description"] = entry.pop("criteria")
     with within(f"criterion {number}"):
         given = closed(entry, optional=_KEYS)
         own_id, name, description = (_text(given.get(key), key) for key in ("id", "name", "description"))

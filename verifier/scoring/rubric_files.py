@@ -62,6 +62,10 @@ def load_row_rubric(given: object, folder: Path | None) -> Rubric:
     if _builtin_name(given) or (isinstance(given, str) and "\n" in given.strip()):
         return load_rubric(given)
     instead = f"Give the criteria themselves, or one of {', '.join(builtin_names())}."
+    if str(given).lstrip().startswith(("[", "{")) and not str(given).endswith(".md"):
+        raise Broken(
+            "invalid_criteria", "This begins as JSON, but is not valid. Check its quotes and commas."
+        )
     if folder is None:
         raise Broken("file_refused", f"No file is read here. {instead}")
     if _is_name(given):

@@ -162,3 +162,105 @@ def test_weights_and_levels_are_read_as_people_write_them():
 @pytest.mark.parametrize("sentence", ["Updates the README.md", "Is kind.\nIs brief."])
 async def test_in_a_row_a_sentence_is_one_criterion(make, sentence):
     assert (await make().grade("P", "A", criteria=sentence)).criteria[0].name == sentence
+
+
+TONES = ["Rude", "Curt", "Warm"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {f"score{n}_description": text for n, text in enumerate(TONES, 1)},
+        {"orig_criteria": "Kind?"} | {f"orig_score{n}_description": it for n, it in enumerate(TONES, 1)},
+        {"Level 1": "Rude", "level_2": "Curt", "LEVEL-3": "Warm"},
+        {"3": "Warm", "2": "Curt", "1": "Rude"},
+        {"1 star": "Rude", "2 stars": "Curt", "3 stars": "Warm"},
+        {"Tone": {"1": "Rude", "2": "Curt", "3": "Warm"}},
+        {"name": "Tone", "description": "Kind?", "levels": {"1": "Rude", "2": "Curt", "3": "Warm"}},
+        [{"name": "Tone", "score_1": "Rude", "score_2": "Curt", "score_3": "Warm"}],
+        ["Kind?", "Score 1: Rude", "Score 2 - Curt", "Score 3 = Warm"],
+        [{"name": f"Rating {n}", "description": text} for n, text in enumerate(TONES, 1)],
+        "## Criteria\n### Score 1\nRude\n### Score 2\nCurt\n### Score 3\nWarm",
+    ],
+    ids=range(11),
+)
+def test_levels_set_the_scale_however_they_are_spelled(given):
+    rubric = load(given)
+
+    assert [one.levels for one in rubric.criteria] == [tuple(enumerate(TONES, 1))]
+    assert rubric.span == (1, 3)
+    assert load(rubric.as_written()) == rubric
+
+
+async def test_a_prometheus_rubric_is_one_criterion_on_its_own_scale(make):
+    levels = {f"score{n}_description": f"Of rank {n}." for n in range(1, 6)}
+
+    mark = await make().grade("P", "worth 4", criteria={"criteria": "Is it kind?", **levels})
+
+    assert (mark.scale, mark.score, mark.normalized, len(mark.criteria)) == ((1, 5), 4, 0.75, 1)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"1": "Rude", "2": "Warm"},
+        ["1: Rude", "2: Warm"],
+        ["2 points: The lemma", "5 points: The rest"],
+        {"score1_description": "Rude"},
+        {"Tone": "Kind?", "Length": "Short?", "score 1": "Rude", "score 2": "Warm"},
+        {"Excellent": "All of it", "Good": "Most", "Poor": "None"},
+        {"pass": "Right", "fail": "Wrong"},
+        {"Tone": "Kind?", "max_score": 5},
+        ["0. None of it", "1. Some", "2. All"],
+        "## Criteria\n### Tone\nKind?\n## Levels\n1. Rude\n2. Warm",
+        ["1. Poor", "2. Fair", "3. Very good"],
+        [{"score": 1, "description": "Rude"}, {"score": 2, "description": "Warm"}],
+        "## Criteria\n### Excellent (5)\nAll\n### Poor (1)\nNone",
+        "## Criteria\n### Tone\nKind?\n## Scoring\n- 1: Rude\n- 5: Warm",
+    ],
+    ids=range(14),
+)
+def test_levels_that_may_be_criteria_are_refused(given):
+    with pytest.raises(InputError, match=r"levels|respell"):
+        load(given)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Kind?\nScore 1: Rude\nScore 5: Warm",
+        "Kind?\n- **1**: Rude\n- **5**: Warm",
+        "| Mark | Means |\n|---|---|\n| 1 | Rude |\n| 5 | Warm |",
+        "Kind? 1 = rude, 5 = warm.",
+        "Rate the tone from 1 to 5.",
+        "Use a 1-5 scale.",
+        "Scale:\n1. Rude\n5. Warm",
+        "Give 1 if it is rude and 5 if it is warm.",
+    ],
+)
+async def test_levels_in_a_criterions_words_need_their_scale(make, words):
+    with pytest.raises(InputError, match=r"--scale 1\.\.5"):
+        await make().grade("P", "worth 4", criteria={"Tone": words})
+
+    assert (await make().grade("P", "worth 4", criteria={"Tone": words}, scale=(1, 5))).normalized == 0.75
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["1. Cites the policy", "2. Gives a date"],
+        ["3 examples are given", "2 sources are cited"],
+        {"criterion_1": "Cites it", "criterion_2": "Dates it"},
+        [{"id": "1", "description": "Cites it"}, {"id": "2", "description": "Dates it"}],
+        {"Correct": "Is 1 + 1 = 2?", "Complete": "Check:\n1. the bound\n2. the example"},
+        {"Codes": "200: found\n404: missing", "Length": "It has 1 to 3 sentences. Rate it from 0 to 10."},
+        {"Code": "Returns 0 if empty and 1 if not. Step 1: sort. Step 2: add.", "Dose": "A rate of 1-2 mg."},
+    ],
+    ids=range(7),
+)
+def test_criteria_with_numbers_stay_criteria(given):
+    rubric = load(given)
+    rubric.check_scale((0, 10))
+
+    assert (len(rubric.criteria), rubric.span) == (2, None)
+    assert load(rubric.as_written()) == rubric

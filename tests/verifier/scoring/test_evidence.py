@@ -303,9 +303,11 @@ def test_a_secret_is_refused_by_default_and_never_shown(cli, server):
 
     ran = cli.batch([pick_row(0.1, 0.2), row], "--task", "select")
 
-    assert (ran.code, server.requests) == (2, [])
-    assert "line 2, field 'candidates', candidate 1, step 2: This seems to hold an API key" in ran.err
-    assert "--secrets redact" in ran.err
+    sound, refused = ran.rows
+    assert (sound["status"], refused["error"]["code"]) == ("ok", "secret_found")
+    assert "candidate 1, step 2: This seems to hold an API key" in refused["error"]["message"]
+    assert "--secrets redact" in refused["error"]["message"]
+    assert not any(BODY in asked.user for asked in server.requests)
     assert BODY not in ran.err + everything_stored()
 
 
@@ -326,10 +328,10 @@ def test_redacted_secrets_are_neither_sent_nor_stored(cli, server, monkeypatch):
 
     ran = cli.batch([row], "--task", "compare", "--secrets", "redact", "--rules", rules, "--criteria", rubric)
 
-    (asked,) = server.requests
+    sent = "".join(asked.user for asked in server.requests)
     assert (ran.code, ran.rows[0]["extra"]) == (0, {"log": ["[REDACTED]"]})
-    assert "run: echo [REDACTED]" in asked.user
-    assert BODY not in asked.user + everything_stored()
+    assert "run: echo [REDACTED]" in sent
+    assert BODY not in sent + everything_stored()
     assert Path("run/journal.sqlite").stat().st_mode & 0o077 == 0
 
 
@@ -356,6 +358,6 @@ def test_a_cell_gives_the_prompt_that_json_gives(cli, server, answer):
     options = ("--task", "grade", "--criteria", "correctness")
 
     cli.batch([{"problem": "P", "answer": answer}], *options, out="json")
-    cli.batch(cli.write("rows.csv", f'problem,answer\nP,"{cell}"\n'), *options)
+    cli.batch(cli.write("rows.csv", f'problem,answer\nP,"{cell}"\nP,"{cell}"\n'), *options)
 
     assert server.requests[0].user == server.requests[1].user

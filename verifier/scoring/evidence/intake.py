@@ -15,7 +15,6 @@ from verifier.scoring.evidence.parts import (
     RawPart,
     StepReader,
     around,
-    looks_like_steps,
     many,
     unwrapped,
 )
@@ -53,8 +52,6 @@ class Intake:
 
     def work(self, given: object) -> Work:
         """An answer or a run. Null is read as empty text."""
-        if isinstance(given, values.Cell) and looks_like_steps(run := values.decoded(given)):
-            given = run
         with _of_this_row_alone():
             work, (before, after) = unwrapped(given, [given]), around(given)
             if isinstance(work, list | tuple):
