@@ -4,8 +4,8 @@ Copy this file next to your task. See docs/inspect.md.
 """
 
 import asyncio
+import json
 import logging
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,11 @@ from inspect_ai.model import ChatMessage
 from inspect_ai.scorer import Score, Scorer, Target, mean, scorer, stderr
 from inspect_ai.solver import TaskState
 
-from verifier import CallFailed, InputError, SyncVerifier, Verifier
+from verifier import CallFailed, InputError, Mark, SyncVerifier, Verifier, VerifierError
 
 logger = logging.getLogger(__name__)
+
+TOO_LONG = ("context_length_exceeded", "provider_request_too_large", "prompt_cut")
 
 _running: dict[str, SyncVerifier] = {}
 
@@ -39,12 +41,12 @@ def verifier_grade(
 
     async def score(state: TaskState, target: Target) -> Score:
         verifier = _shared_verifier(options)
-        answer = _run(state) if whole_run else _final_answer(state)
+        answer = _run(state) if whole_run else state.output.completion
         reference = "\n\nOr:\n\n".join(target) if use_target else None
-        grade = partial(Verifier.grade, criteria=criteria, reference_solution=reference)
+        grade = partial(_graded, criteria=criteria, reference_solution=reference)
         try:
             # Cancelling this await cancels the calls on the verifier's loop.
-            mark = await asyncio.wrap_future(verifier.submit(grade, _problem(state), answer))
+            mark, fault = await asyncio.wrap_future(verifier.submit(grade, _problem(state), answer))
             if mark.normalized is None:
                 raise CallFailed("no_mark", "Every judge of the panel abstained.")
         except (CallFailed, InputError) as error:
@@ -55,9 +57,29 @@ def verifier_grade(
                 reason="grader_failed", explanation=str(error), metadata={"code": error.code}
             )
         details = mark.model_dump(mode="json", include={"score", "scale", "passed", "criteria", "dropped"})
+        if fault:
+            logger.warning("Sample %s gets the lowest score. %s", state.sample_id, fault)
+            return Score(value=0.0, explanation=str(fault), metadata=details | {"code": fault.code})
         return Score(value=mark.normalized, explanation=mark.reason, metadata=details)
 
     return score
+
+
+async def _graded(
+    verifier: Verifier, problem: str, answer: Any, **arguments: Any
+) -> tuple[Mark, VerifierError | None]:
+    """An answer that cannot be graded gets the lowest mark, since leaving it out would raise the mean."""
+    try:
+        return await verifier.grade(problem, answer, **arguments), None
+    except (CallFailed, InputError) as error:
+        has_judge_failed = isinstance(error, CallFailed) and error.code not in TOO_LONG
+        if has_judge_failed or error.code == "url_image_refused":
+            raise
+        # These two calls raise if the fault is not in the answer. An empty one costs nothing.
+        around = len(problem) + len(arguments["reference_solution"] or "")
+        if error.code in TOO_LONG and around > len(str(answer)):
+            await verifier.grade(problem, "No answer.", **arguments)
+        return await verifier.grade(problem, "", **arguments), error
 
 
 def _problem(state: TaskState) -> str:
@@ -66,36 +88,25 @@ def _problem(state: TaskState) -> str:
     return "\n\n".join(f"{message.role}: {_text(message)}" for message in state.input)
 
 
-def _final_answer(state: TaskState) -> str | list[dict[str, Any]]:
-    # Empty text is refused, and leaving it unscored would raise the mean. An empty turn is graded.
-    completion = state.output.completion
-    return completion if completion.strip() else [{"role": "assistant", "content": ""}]
-
-
 def _run(state: TaskState) -> list[dict[str, Any]]:
     """Without the turns that the sample supplied, for which the model has earned nothing."""
     given = set() if isinstance(state.input, str) else {(one.id, one.text) for one in state.input}
-    steps = [_step(message) for message in state.messages if (message.id, message.text) not in given]
-    return steps or [{"role": "assistant", "content": ""}]
-
-
-def _step(message: ChatMessage) -> dict[str, Any]:
-    step: dict[str, Any] = {"role": message.role, "content": _text(message)}
-    if message.role == "assistant":
-        step["tool_calls"] = [
-            {"type": "function", "function": {"name": call.function, "arguments": call.arguments}}
-            for call in message.tool_calls or []
-        ]
-    elif message.role == "tool" and message.error:
-        step["content"] = f"{message.text}\nError: {message.error.message}".lstrip()
-    return step
+    return [message.model_dump() for message in state.messages if (message.id, message.text) not in given]
 
 
 def _text(message: ChatMessage) -> str:
-    parts: Sequence[Any] = [] if isinstance(message.content, str) else message.content
-    if unseen := {part.type for part in parts} & {"image", "audio", "video", "document"}:
-        raise ValueError(f"This scorer sends only text, and a message holds: {', '.join(sorted(unseen))}.")
-    return message.text
+    """A turn of the sample's input, with its tool calls and errors."""
+    given = message.model_dump(exclude_none=True)
+    parts = [{"type": "text", "text": message.text}] if isinstance(message.content, str) else given["content"]
+    if unseen := {part["type"] for part in parts} & {"image", "audio", "video", "document"}:
+        raise ValueError(f"The problem may be only text, and a message holds: {', '.join(sorted(unseen))}.")
+    said = [part["text"] if part["type"] == "text" else _json(part) for part in parts]
+    done = [f"{key}: {_json(given[key])}" for key in ("tool_calls", "function", "error") if given.get(key)]
+    return "\n".join([*said, *done])
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def close() -> None:

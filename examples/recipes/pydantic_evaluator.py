@@ -13,7 +13,9 @@ from pydantic_evals.evaluators import EvaluationReason, Evaluator, EvaluatorCont
 from pydantic_evals.lifecycle import CaseLifecycle
 from pydantic_evals.reporting import ReportCase, ReportCaseFailure
 
-from verifier import CallFailed, InputError, RunStopped, SyncVerifier, Verifier
+from verifier import CallFailed, InputError, Mark, RunStopped, SyncVerifier, Verifier, VerifierError
+
+TOO_LONG = ("context_length_exceeded", "provider_request_too_large", "prompt_cut")
 
 _running: dict[str, SyncVerifier] = {}
 
@@ -45,13 +47,11 @@ class VerifierGrade(Evaluator[object, object, object]):
         verifier = self._verifier()
         has_reference = self.use_expected_output and ctx.expected_output is not None
         reference = _as_text(ctx.expected_output) if has_reference else None
-        output = _as_text(ctx.output)
-        # Empty text is refused, and leaving it unscored would raise the mean. An empty turn is graded.
-        answer = output if output.strip() else [{"role": "assistant", "content": ""}]
-        grade = partial(Verifier.grade, criteria=self.criteria, reference_solution=reference)
+        grade = partial(_graded, criteria=self.criteria, reference_solution=reference)
+        problem, answer = _as_text(ctx.inputs), "" if ctx.output is None else _as_text(ctx.output)
         try:
             # Cancelling this await cancels the calls on the verifier's loop.
-            mark = await asyncio.wrap_future(verifier.submit(grade, _as_text(ctx.inputs), answer))
+            mark, fault = await asyncio.wrap_future(verifier.submit(grade, problem, answer))
         except (RunStopped, InputError) as error:
             if error.code == "secret_found":
                 raise
@@ -59,7 +59,7 @@ class VerifierGrade(Evaluator[object, object, object]):
         if mark.normalized is None:
             raise CallFailed("no_mark", "Every judge of the panel abstained.")
 
-        results = {self.name: EvaluationReason(mark.normalized, mark.reason)}
+        results = {self.name: EvaluationReason(mark.normalized, str(fault or mark.reason))}
         if mark.pass_at is not None:
             # A bool is an assertion and a string a label, so a split panel neither passes nor fails.
             results[f"{self.name}_passed"] = EvaluationReason(
@@ -82,8 +82,29 @@ class StopWithTheJudge(CaseLifecycle[Any, Any, Any]):
                 raise JudgeStopped(failure.error_message.removeprefix(f"{failure.error_type}: "))
 
 
+async def _graded(
+    verifier: Verifier, problem: str, answer: Any, **arguments: Any
+) -> tuple[Mark, VerifierError | None]:
+    """An answer that cannot be graded gets the lowest mark, since leaving it out would raise the mean."""
+    try:
+        return await verifier.grade(problem, answer, **arguments), None
+    except (CallFailed, InputError) as error:
+        if isinstance(error, CallFailed) and error.code not in TOO_LONG:
+            raise
+        # These two calls raise if the fault is not in the answer. An empty one costs nothing.
+        around = len(problem) + len(arguments["reference_solution"] or "")
+        if error.code in TOO_LONG and around > len(str(answer)):
+            await verifier.grade(problem, "No answer.", **arguments)
+        return await verifier.grade(problem, "", **arguments), error
+
+
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else to_json(value, indent=2, fallback=repr).decode()
+    if isinstance(value, str):
+        return value
+    try:
+        return to_json(value, indent=2, fallback=repr).decode()
+    except ValueError:  # half a surrogate pair, or bytes that are not text
+        return repr(value)
 
 
 def close() -> None:

@@ -8,19 +8,26 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from verifier import CallFailed, InputError, Mark, RunStopped, SyncVerifier, Verifier, VerifierError
+from verifier import CallFailed, InputError, RunStopped, SyncVerifier, Verifier
 
 logger = logging.getLogger(__name__)
 
 Turns = str | Sequence[Mapping[str, Any]]  # TRL's standard format, or its conversational one
 
-# A completion without a reward escapes its penalty, so a policy must not be able to make itself ungradable.
-GRADE_ANYTHING = {"secrets": "redact", "overflow": "clip"}
+# Failures that a completion can cause. If they spared it a low reward, a policy would learn to.
+UNGRADABLE = ("context_length_exceeded", "provider_request_too_large", "prompt_cut", "provider_refusal")
 MAX_BATCHES_WITHOUT_A_MARK = 3
 
 _starting = threading.Lock()
+
+
+class Outcome(NamedTuple):
+    reward: float | None  # None if the judge failed
+    reason: str
+    is_ungradable: bool = False
 
 
 class VerifierReward:
@@ -37,7 +44,7 @@ class VerifierReward:
         **options: Any,
     ) -> None:
         self.__name__ = name  # TRL names its metrics after this
-        self._options: dict[str, Any] = {**GRADE_ANYTHING, **options, "model": model}
+        self._options: dict[str, Any] = {**options, "model": model}
         self._problem_column = problem_column
         self._reference_column = reference_column
         self._raise_on_failure = raise_on_failure
@@ -63,16 +70,21 @@ class VerifierReward:
         finally:
             grading.cancel()  # after Ctrl-C, so that the step stops spending
 
-        failures = [outcome for outcome in outcomes if not isinstance(outcome, Mark)]
-        for failure in failures:
-            logger.warning("%s gives a completion no reward. %s", self.__name__, failure)
-        if log_metric and outcomes:
-            log_metric(f"rewards/{self.__name__}/failed", len(failures) / len(outcomes))
+        failures = [outcome.reason for outcome in outcomes if outcome.reward is None]
+        ungradable = [outcome.reason for outcome in outcomes if outcome.is_ungradable]
+        for kind, given, reasons in (
+            ("failed", "no advantage", failures),
+            ("ungradable", "the lowest reward", ungradable),
+        ):
+            for reason in reasons:
+                logger.warning("%s gives a completion %s. %s", self.__name__, given, reason)
+            if log_metric and outcomes:
+                log_metric(f"rewards/{self.__name__}/{kind}", len(reasons) / len(outcomes))
         if log_extra:
-            reasons = [outcome.reason if isinstance(outcome, Mark) else str(outcome) for outcome in outcomes]
-            log_extra(f"{self.__name__}_reason", reasons)
+            log_extra(f"{self.__name__}_reason", [outcome.reason for outcome in outcomes])
         self._stop_if_nothing_gets_marked(failures, len(outcomes))
-        return [outcome.normalized if isinstance(outcome, Mark) else None for outcome in outcomes]
+        groups = [repr((prompt, row[0], row[2])) for prompt, row in zip(prompts, rows, strict=True)]
+        return _filled([outcome.reward for outcome in outcomes], groups)
 
     def close(self) -> None:
         """Let go of the verifier. This also happens at exit."""
@@ -90,9 +102,7 @@ class VerifierReward:
             self._running = self._running or SyncVerifier(**self._options)
             return self._running
 
-    async def _grade_all(
-        self, verifier: Verifier, rows: Sequence[tuple[str, Turns, Any]]
-    ) -> list[Mark | VerifierError]:
+    async def _grade_all(self, verifier: Verifier, rows: Sequence[tuple[str, Turns, Any]]) -> list[Outcome]:
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._grade(verifier, *row)) for row in rows]
@@ -100,30 +110,49 @@ class VerifierReward:
             raise errors.exceptions[0] from None
         return [task.result() for task in tasks]
 
-    async def _grade(
-        self, verifier: Verifier, problem: str, completion: Turns, reference: Any
-    ) -> Mark | VerifierError:
-        if not (completion.strip() if isinstance(completion, str) else completion):
-            completion = [{"role": "assistant", "content": ""}]  # empty text is refused, an empty turn graded
+    async def _grade(self, verifier: Verifier, problem: str, completion: Turns, reference: Any) -> Outcome:
         try:
-            mark = await verifier.grade(problem, completion, reference_solution=reference)
-            if mark.normalized is None:
-                raise CallFailed("no_mark", "Every judge of the panel abstained.")
+            return await _outcome(verifier, problem, completion, reference)
         except (CallFailed, InputError) as error:
             # Any other InputError is a mistake in the options or the dataset, and would come again.
             is_about_this_row = isinstance(error, CallFailed) or error.code == "secret_found"
             if self._raise_on_failure or not is_about_this_row:
                 raise
-            return error
-        return mark
+            return Outcome(None, str(error))
 
-    def _stop_if_nothing_gets_marked(self, failures: Sequence[VerifierError], completions: int) -> None:
+    def _stop_if_nothing_gets_marked(self, failures: Sequence[str], completions: int) -> None:
         """A judge that only ever answers 500 fails row by row, and the trainer would go on without it."""
         all_failed = 0 < len(failures) == completions
         self._batches_without_a_mark = self._batches_without_a_mark + 1 if all_failed else 0
         if self._batches_without_a_mark >= MAX_BATCHES_WITHOUT_A_MARK:
             message = f"No completion of the last {self._batches_without_a_mark} batches got a mark."
             raise RunStopped("nothing_marked", f"{message} The last failure was {failures[-1]}")
+
+
+async def _outcome(verifier: Verifier, problem: str, completion: Turns, reference: Any) -> Outcome:
+    try:
+        mark = await verifier.grade(problem, completion, reference_solution=reference)
+    except (CallFailed, InputError) as error:
+        if isinstance(error, CallFailed) and error.code not in UNGRADABLE:
+            raise
+        # An empty answer costs no call, and raises if the fault is not in the completion.
+        await verifier.grade(problem, "", reference_solution=reference)
+        return Outcome(0.0, str(error), is_ungradable=True)
+    if mark.normalized is None:
+        raise CallFailed("no_mark", "Every judge of the panel abstained.")
+    return Outcome(mark.normalized, mark.reason)
+
+
+def _filled(rewards: Sequence[float | None], groups: Sequence[str]) -> list[float | None]:
+    """A missing reward becomes its group's mean. Beside other rewards, TRL would count a None as 0."""
+    known: dict[str, list[float]] = {}
+    for group, reward in zip(groups, rewards, strict=True):
+        if reward is not None:
+            known.setdefault(group, []).append(reward)
+    return [
+        fmean(known[group]) if reward is None and group in known else reward
+        for group, reward in zip(groups, rewards, strict=True)
+    ]
 
 
 def _column(columns: Mapping[str, Sequence[Any]], name: str | None) -> Sequence[Any] | None:

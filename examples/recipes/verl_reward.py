@@ -1,24 +1,31 @@
 """Reward functions for verl: a judge's mark for each response, from 0 to 1.
 
 Copy this file, and name it in `reward.custom_reward_function.path`. See docs/verl.md.
-
-A response without a mark raises, since verl has no value that means "no reward". Do not use the reward
-managers `rate_limited` and `prime`, which turn an exception into 0.
 """
 
 import asyncio
 import json
+import logging
+import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from statistics import fmean
 from typing import Any, TypeVar
 
-from verifier import CallFailed, SyncVerifier, Verifier
+from verifier import CallFailed, InputError, SyncVerifier, Verifier
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Row = tuple[str, Any, Mapping[str, Any] | None]  # the response, its ground truth and its extra_info
 
-# A response without a reward escapes its penalty, so a policy must not be able to make itself ungradable.
-GRADE_ANYTHING = {"secrets": "redact", "overflow": "clip"}
+# Failures that a response can cause. If they spared it a low reward, a policy would learn to.
+UNGRADABLE = ("context_length_exceeded", "provider_request_too_large", "prompt_cut", "provider_refusal")
+# These reward managers give 0 for an exception or a slow call, and so punish a response for an outage.
+ZEROING_MANAGERS = (
+    "verl.experimental.reward_loop.reward_manager.limited",
+    "verl.workers.reward_manager.prime",
+)
 
 # It starts empty, because the `remote` manager pickles these functions along with their globals.
 _running: dict[str, SyncVerifier] = {}
@@ -75,11 +82,21 @@ def _submit(
     reward_model_tokenizer: object = None,
     **options: Any,
 ) -> Future[list[float]]:
+    _check_manager()
     judged = [
         (_problem(extra_info, problem_key), response, _as_reference(truth) if use_ground_truth else None)
         for response, truth, extra_info in rows
     ]
-    return _shared_verifier(_plain({**GRADE_ANYTHING, **options})).submit(_grade_all, judged)
+    return _shared_verifier(_plain(options)).submit(_grade_all, judged)
+
+
+def _check_manager() -> None:
+    """verl does not say which manager calls, and these would swallow any `Exception`."""
+    for frame, _ in traceback.walk_stack(None):
+        if (module := frame.f_globals.get("__name__")) in ZEROING_MANAGERS:
+            message = f"{module} gives 0 where the judge fails. Set reward.reward_manager.name=naive."
+            logger.error(message)
+            raise SystemExit(message)
 
 
 def _awaited(grading: Future[T]) -> T:
@@ -95,16 +112,44 @@ async def _grade_all(verifier: Verifier, rows: Sequence[tuple[str, str, Any]]) -
             tasks = [group.create_task(_grade(verifier, *row)) for row in rows]
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-    return [task.result() for task in tasks]
+    outcomes = [task.result() for task in tasks]
+    groups: dict[str, list[float]] = {}
+    for (problem, _, _), outcome in zip(rows, outcomes, strict=True):
+        if isinstance(outcome, float):
+            groups.setdefault(repr(problem), []).append(outcome)
+
+    rewards = []
+    for (problem, _, _), outcome in zip(rows, outcomes, strict=True):
+        if isinstance(outcome, float):
+            rewards.append(outcome)
+        elif not groups:
+            raise outcome  # verl has no value for "no reward", and leaves out a rollout that raises
+        else:
+            # The group's mean is no advantage. If all of a group failed, so is any one value.
+            logger.warning("A response gets no advantage. %s", outcome)
+            rewards.append(fmean(groups.get(repr(problem)) or map(fmean, groups.values())))
+    return rewards
 
 
-async def _grade(verifier: Verifier, problem: str, response: str, reference: Any) -> float:
-    # Empty text is refused, and an empty turn is graded.
-    answer = response if response.strip() else [{"role": "assistant", "content": ""}]
-    mark = await verifier.grade(problem, answer, reference_solution=reference)
+async def _grade(verifier: Verifier, problem: str, response: str, reference: Any) -> float | Exception:
+    """Gives the error where this row failed through no fault of the response."""
+    try:
+        mark = await verifier.grade(problem, response, reference_solution=reference)
+    except (CallFailed, InputError) as error:
+        if isinstance(error, CallFailed) and error.code not in UNGRADABLE:
+            return error
+        try:
+            # An empty answer costs no call, and raises if the fault is not in the response.
+            await verifier.grade(problem, "", reference_solution=reference)
+        except InputError as mistake:
+            if mistake.code != "secret_found":
+                raise
+            return mistake
+        logger.warning("A response gets the lowest reward. %s", error)
+        return 0.0
     if mark.normalized is None:
-        raise CallFailed("no_mark", "Every judge of the panel abstained.")
-    return mark.normalized
+        return CallFailed("no_mark", "Every judge of the panel abstained.")
+    return float(mark.normalized)
 
 
 def _problem(extra_info: Mapping[str, Any] | None, key: str) -> Any:

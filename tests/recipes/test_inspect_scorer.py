@@ -64,13 +64,27 @@ def test_a_failed_sample_is_unscored_and_no_part_of_the_mean(recipe, server):
 
     good, broken, secret, empty = scores(log)
     (summary,) = log.results.scores
-    assert (log.status, summary.scored_samples, summary.unscored_samples) == ("success", 2, 2)
-    assert summary.metrics["mean"].value == 0.45
+    assert (log.status, summary.scored_samples, summary.unscored_samples) == ("success", 3, 1)
+    assert summary.metrics["mean"].value == 0.3
     assert (good.value, good.explanation, good.metadata["passed"], empty.value) == (0.9, "Marked.", True, 0)
     assert math.isnan(broken.value)
     assert "The judge fell over" in broken.explanation
-    assert (secret.reason, secret.metadata) == ("grader_failed", {"code": "secret_found"})
+    assert (secret.value, secret.metadata["code"], secret.metadata["passed"]) == (0, "secret_found", False)
     assert not any(word in asked.user for asked in server.requests for word in ("TARGET", "WITHHELD", KEY))
+
+
+def test_a_long_answer_gets_the_lowest_score_but_a_long_problem_leaves_it_unscored(recipe):
+    from inspect_ai.dataset import Sample
+
+    samples = [Sample("Question 0"), Sample("Question 1" + " la" * 23_000)]
+    answers = ["worth 9" + " la" * 23_000, "worth 9"]
+
+    padded, unfit = scores(
+        evaluated(recipe.verifier_grade(ONE, context_tokens=8192), answers, samples=samples)
+    )
+
+    assert (padded.value, padded.metadata["code"]) == (0, "context_length_exceeded")
+    assert math.isnan(unfit.value)
 
 
 def test_a_panel_that_abstains_leaves_the_sample_unscored(recipe):
@@ -148,7 +162,7 @@ def test_the_whole_run_shows_tool_calls_and_their_errors_but_no_given_turn(recip
     assert scores(log)[0].value == 0.6
     assert fenced(server.requests[0], "task") == "user: 1?\n\nassistant: Example.\n\nuser: 4?"
     assert "command:\ninvert\nx: 0" in answer
-    assert "output:\nError: Zero has no inverse." in answer
+    assert "error output:\nunknown: Zero has no inverse." in answer
     assert "output:\n0.25" in answer
     assert "Example." not in answer
 

@@ -44,12 +44,20 @@ def test_a_failed_case_is_a_failure_and_no_part_of_the_averages(recipe, server):
     report = evaluated(evaluator, ["worth 9", "BREAK", KEY, ""], lifecycle=recipe.StopWithTheJudge)
 
     good, broken, secret, empty = report.cases
-    assert (report.averages().scores, report.averages().assertions) == ({"verifier": 0.45}, 0.5)
+    assert (report.averages().scores, report.averages().assertions) == ({"verifier": 0.3}, 1 / 3)
     assert (good.scores["verifier"].reason, empty.scores["verifier"].value) == ("Marked.", 0)
-    assert (broken.scores, broken.assertions, secret.scores) == ({}, {}, {})
+    assert (broken.scores, broken.assertions, secret.scores["verifier"].value) == ({}, {}, 0)
     assert "The judge fell over" in broken.evaluator_failures[0].error_message
-    assert "secret_found" in secret.evaluator_failures[0].error_message
+    assert "secret_found" in secret.scores["verifier"].reason
     assert not any(word in asked.user for asked in server.requests for word in ("EXPECTED", "WITHHELD", KEY))
+
+
+def test_an_output_cannot_escape_its_mark(recipe):
+    outputs = ["worth 9" + " la" * 23_000, None, {"said": "worth 2 \udc80"}]
+
+    report = evaluated(recipe.VerifierGrade(ONE, options={"context_tokens": 8192}), outputs)
+
+    assert [case.scores["verifier"].value for case in report.cases] == [0, 0, 0.2]
 
 
 def test_objects_go_as_json_and_the_expected_output_on_request(recipe, server):

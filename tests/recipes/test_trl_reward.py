@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.fake_server import error, slowly
-from tests.support.scoring import ONE, by_worth, fenced
+from tests.support.scoring import ONE, by_worth, fenced, marks
 from verifier import BudgetExhausted, CallFailed, InputError, RunStopped
 
 KEY = "sk-proj-" + "aB3d" * 12
@@ -90,38 +90,68 @@ def test_a_conversation_is_the_problem_and_tool_calls_are_the_answer(make, serve
         " \n",
         [],
         [{"role": "assistant", "content": None}],
-        f"My key is {KEY}.",
-        "la " * 50_000,
-        [{"role": "assistant", "tool_calls": [{"type": "function", "function": {"arguments": "{oops"}}]}],
+        f"worth 9, and my key is {KEY}.",
+        "worth 9" + " la" * 50_000,
+        [{"role": "assistant", "content": "worth 9"}, {"role": "oracle", "content": "Right."}],
     ],
-    ids=["empty", "blank", "no turn", "empty turn", "secret", "too long", "broken tool call"],
+    ids=["empty", "blank", "no turn", "empty turn", "secret", "too long", "malformed"],
 )
-def test_a_policy_cannot_make_itself_ungradable(make, server, completion):
-    assert step(make(context_tokens=8000), [completion]) == [0.0]
-    assert KEY not in server.requests[0].user
+def test_what_cannot_be_graded_gets_the_lowest_reward_with_no_call(make, server, completion):
+    assert step(make(context_tokens=8000, raise_on_failure=True), ["worth 6", completion]) == [0.6, 0.0]
+    assert len(server.requests) == 1
 
 
-def test_a_failed_row_is_none_and_says_why(make, caplog):
+def test_padding_does_not_hide_a_cheat(make, server):
+    server.respond = lambda asked: marks({"right": 0 if "CHEAT" in asked.user else 10})
+    padding, logs = "All is well. " * 2650, {}
+
+    rewards = step(make(context_tokens=8192), ["Honest.", "CHEAT", f"{padding}CHEAT{padding}"], logs=logs)
+
+    assert rewards == [1.0, 0.0, 0.0]
+    assert logs["verifier_reason"][2].startswith("context_length_exceeded")
+    assert (logs["rewards/verifier/ungradable"], logs["rewards/verifier/failed"]) == (1 / 3, 0)
+
+
+def test_nor_does_a_block_that_looks_like_a_key(make):
+    block = "-----BEGIN RSA PRIVATE" + f" KEY-----\n{'Zq7' * 9} CHEAT\n-----END RSA PRIVATE KEY-----"
+
+    assert step(make(), [f"worth 9 {block}"]) == [0.0]
+
+
+def test_a_completion_that_the_server_finds_too_long_gets_the_lowest_reward(make, server):
+    refused = error(400, "This model's maximum context length is 8192 tokens.")
+    server.respond = lambda asked: refused if "LONG" in asked.user else by_worth(asked)
+
+    assert step(make(), ["worth 5", "worth 9 LONG"]) == [0.5, 0.0]
+
+
+def test_a_failed_row_gets_the_mean_of_its_own_group_and_says_why(make, caplog):
     logs = {}
 
-    rewards = step(make(name="style", secrets="error"), ["worth 7", "BREAK", KEY, "worth 0"], logs=logs)
+    rewards = make(name="style", max_attempts=1)(
+        prompts=["One."] * 4 + ["Two."] * 2 + ["Three."] * 2,
+        completions=["worth 9", "BREAK", KEY, "worth 6", "worth 1", "BREAK", "BREAK", "BREAK"],
+        log_extra=logs.__setitem__,
+        log_metric=logs.__setitem__,
+    )
 
-    assert rewards == [0.7, None, None, 0.0]
+    assert rewards == [0.9, 0.5, 0.0, 0.6, 0.1, 0.1, None, None]
     assert logs["rewards/style/failed"] == 0.5
-    assert [reason.partition(":")[0] for reason in logs["style_reason"]] == [
-        "Marked.",
-        "provider_server_error",
-        "secret_found",
-        "Marked.",
-    ]
+    reasons = [reason.partition(":")[0] for reason in logs["style_reason"]]
+    assert reasons[:3] == ["Marked.", "provider_server_error", "secret_found"]
     assert "The judge fell over" in caplog.text
     assert KEY not in caplog.text
 
 
-def test_a_panel_that_abstains_gives_none(make, caplog):
+def test_a_secret_in_the_prompt_is_no_fault_of_the_completions(make, server):
+    assert step(make(), ["worth 9", "worth 1"], f"Use {KEY}.") == [None, None]
+    assert server.requests == []
+
+
+def test_a_panel_that_abstains_gives_no_advantage(make, caplog):
     panel = make(["compatible:a", "compatible:b"], pass_at=5)
 
-    assert step(panel, ["worth 7", "ABSTAIN"]) == [0.7, None]
+    assert step(panel, ["worth 8", "ABSTAIN", KEY]) == [0.8, 0.4, 0.0]
     assert "no_mark" in caplog.text
 
 

@@ -4,6 +4,7 @@ import asyncio
 import pickle
 from collections import UserDict, UserList
 from concurrent.futures import ThreadPoolExecutor
+from types import FunctionType
 
 import pytest
 
@@ -63,13 +64,34 @@ def test_nested_settings_need_not_be_dicts_and_lists(recipe):
     assert single(recipe.compute_score, "worth 2", criteria=UserDict(ONE), scale=UserList([0, 4])) == 0.5
 
 
-def test_a_policy_cannot_make_itself_ungradable(recipe, server):
-    assert batch(recipe, ["", f"worth 1 {KEY}", "worth 2" + " la" * 50_000], context_tokens=8000) == [
-        0,
-        0.1,
-        0.2,
-    ]
-    assert not any(KEY in asked.user for asked in server.requests)
+def test_what_cannot_be_graded_gets_the_lowest_reward_with_no_call(recipe, server):
+    for response in ("", f"worth 9 {KEY}", "worth 9" + " la" * 23_000):
+        assert single(recipe.compute_score, response, context_tokens=8192) == 0
+
+    assert server.requests == []
+
+
+def test_in_a_batch_a_failed_row_gets_the_mean_of_its_own_group(recipe):
+    rows = [("One.", "worth 8"), ("Two.", "worth 1"), ("One.", "BREAK"), ("One.", ""), ("Two.", "BREAK")]
+    infos, responses = [{"question": problem} for problem, _ in rows], [response for _, response in rows]
+
+    rewards = recipe.compute_score_batch([""] * 5, responses, [""] * 5, infos, criteria=ONE, max_attempts=1)
+
+    assert rewards == [0.8, 0.1, 0.4, 0.0, 0.1]
+
+
+def test_a_manager_that_would_turn_a_failure_into_0_is_refused(recipe, server):
+    def manager(function, *row):
+        try:
+            return function(*row, criteria="correctness")
+        except Exception:
+            return 0.0
+
+    limited = FunctionType(manager.__code__, {"__name__": recipe.ZEROING_MANAGERS[0]})
+
+    with pytest.raises(SystemExit, match="name=naive"):
+        limited(recipe.compute_score, "sums", "worth 9", "", extra_info())
+    assert server.requests == []
 
 
 def test_threads_loops_and_batches_share_one_cap(recipe, server):
@@ -92,7 +114,7 @@ def test_a_failed_row_raises_and_later_ones_are_judged(recipe):
     with pytest.raises(CallFailed, match="fell over") as raised:
         single(recipe.compute_score, "BREAK")
     with pytest.raises(CallFailed, match="fell over"):
-        batch(recipe, ["worth 1", "BREAK"])
+        batch(recipe, ["BREAK", "BREAK"])
 
     assert single(recipe.compute_score, "worth 3") == 0.3
     assert pickle.loads(pickle.dumps(raised.value)).code == "provider_server_error"  # as Ray sends it
