@@ -15,13 +15,16 @@ from tests.support.fake_server import Answer, report
 
 DATA = ROOT.parent / "shared/data/open-proof-corpus"
 
+pytestmark = pytest.mark.skipif(
+    not DATA.is_dir(), reason="the corpus is not part of the project, and is not beside it"
+)
+
 
 def read(name):
     with (DATA / name).open(encoding="utf-8") as file:
         return [json.loads(line) for line in file]
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="the corpus is not part of the project, and is not beside it")
 def test_the_corpus_is_judged_through_a_kill_and_the_figures_match_the_table(cli, server):
     rows, problems = (
         read("proofs.jsonl"),
@@ -76,3 +79,23 @@ def test_the_corpus_is_judged_through_a_kill_and_the_figures_match_the_table(cli
     blinded = [row | {"correct": not row["correct"], "grader_notes": [], "generator": ""} for row in rows]
     server.requests.clear()
     assert (cli.batch(blinded, *arguments[1:]).code, server.requests) == (0, [])
+
+
+def test_an_empty_proof_and_a_key_cost_the_other_248_nothing(cli, server):
+    rows, body = read("proofs.jsonl"), "Zq7" * 13  # of a made-up key
+    rows[17]["proof"] = ""
+    rows[140]["proof"] += f"\nChecked with OPENAI_API_KEY=sk-proj-{body}."
+    others = {row["proof"]: row["correct"] for index, row in enumerate(rows) if index not in (17, 140)}
+    server.respond = lambda asked: Answer(report(asked, others[asked.proof]))
+
+    ran = cli.batch(rows, "--join", DATA / "problems.jsonl", "--on", "problem_id", "--field", "label=correct")
+
+    assert ran.verdicts == [
+        {17: False, 140: None}.get(index, row["correct"]) for index, row in enumerate(rows)
+    ]
+    assert ran.summary["errors"] == {"secret_found": [rows[140]["id"]]}
+    assert (len(others), {asked.proof for asked in server.requests}) == (248, others.keys())
+    files = [path for path in ran.directory.rglob("*") if path.is_file()]
+    assert {"journal.sqlite", "results.jsonl", "report.html"} <= {path.name for path in files}
+    assert not any(body.encode() in path.read_bytes() for path in files)
+    assert body not in json.dumps([asked.body for asked in server.requests]) + ran.out + ran.err

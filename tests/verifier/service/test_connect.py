@@ -68,7 +68,7 @@ async def test_every_method_sends_the_judges_and_gives_the_caller_just_what_it_d
     server.respond = any_judge
     (tmp_path / "shot.png").write_bytes(PNG)
     (tmp_path / "rubric.md").write_text("## Ground truth\nTests.\n## Criteria\n### Right\nWeight: 2\nIs it?")
-    (tmp_path / "rows.csv").write_text("Problem;Answer;label;team\nP;worth 3;4;x\nP;worth 9;;y\n")
+    (tmp_path / "rows.csv").write_text("Problem;Answer;label;scale\nP;worth 3;4;0..10\nP;worth 9;;\n")
     here = await every_method(make(profile="single-v1", criteria=ONE), tmp_path)
     sent_here, server.requests = server.requests, []
 
@@ -81,6 +81,25 @@ async def test_every_method_sends_the_judges_and_gives_the_caller_just_what_it_d
     )
     assert base64.b64encode(PNG).decode() in str([asked.body for asked in server.requests])
     assert (there[3].best, len(there[8].log)) == ("Candidate 1, worth 0.9.", 4)
+
+
+async def test_a_secret_fails_its_row_alone_in_a_job_and_never_leaves_a_client(serve, server):
+    service, key = serve(), "ghp_" + "Zq7" * 12
+    texts = [f"By {key}.", None, "Half \ud83d.", "At postgres://user:password@localhost/db."]
+    rows = [{"id": n, "problem": "P", "proof": text, "log": key} for n, text in enumerate(texts)]
+
+    lines = service.results(service.submit(rows).json()["id"])
+    async with Verifier.connect(service.url) as v, v.batch(rows) as results:
+        found = {row.id: row.error.code if row.error else row.result.valid async for row in results}
+    async with Verifier.connect(service.url, secrets="redact") as v:
+        await v.review("P", texts[0])
+    refused = service.submit([{"answer": "A"}], task="grade", options={"criteria": [f"Is it {key}?"]})
+
+    assert found == {"0": "secret_found", "1": False, "2": True, "3": True}
+    assert {it["id"]: it["error"]["code"] if it["error"] else it["result"]["valid"] for it in lines} == found
+    assert sorted(asked.proof for asked in server.requests) == [texts[3], "By [REDACTED].", "Half \\ud83d."]
+    assert (refused.status_code, refused.json()["error"]["field"]) == (422, "options.criteria")
+    assert not any(key.encode() in path.read_bytes() for path in (service.folder / "runs/service").iterdir())
 
 
 def test_failures_are_the_librarys_errors_and_an_id_reuses_an_answer(serve, server):

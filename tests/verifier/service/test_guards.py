@@ -82,8 +82,8 @@ def test_a_bad_request_is_refused_whole_with_its_row_and_field(serve, server, tm
             for name in ("own", "own.md", "/nowhere")
         ],
         (picking(images=["shot.png"]), ("file_refused", 0, "images")),
-        (picking(candidates=[[{"images": ["shot.png"]}], "b"]), ("file_refused", 0, "candidates")),
-        (picking(candidates=[[{"parts": [["image", "shot.png"]]}], "b"]), ("file_refused", 0, "candidates")),
+        (picking(criteria=None) | {"options": {"criteria": "own.md"}}, ("file_refused", 0, "criteria")),
+        ({"rows": [good | {"response": "R"}]}, ("ambiguous_column", 0, "response")),
         (picking(images=[f"{server.url}/shot.png"]), ("url_image_refused", 0, "images")),
     ]:
         assert fault(service("POST", "/v1/jobs", json=request)) == (422, *wanted), request
@@ -94,6 +94,16 @@ def test_a_bad_request_is_refused_whole_with_its_row_and_field(serve, server, tm
     for content in (b"{", b"[" * 100_000, b"\xff"):
         assert fault(service("POST", "/v1/jobs", None, JSON, content=content))[0] == 400
     assert (service("GET", "/v1/jobs").json(), server.requests) == ([], [])
+
+    # What a run names is a model's work, and fails that row alone.
+    steps = [
+        {"images": ["shot.png"]},
+        {"parts": [["image", "shot.png"]]},
+        {"images": [f"{server.url}/shot.png"]},
+    ]
+    job = service.submit([pick_row(1, 0, candidates=[[step], "b"]) for step in steps], task="compare")
+    codes = [line["error"]["code"] for line in service.results(job.json()["id"])]
+    assert (codes, server.requests) == (["file_refused", "file_refused", "url_image_refused"], [])
 
 
 def test_a_body_of_too_many_values_is_refused_before_it_is_parsed(serve):

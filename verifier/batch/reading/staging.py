@@ -27,6 +27,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 _SCHEMA = "PRAGMA page_size = 32768; PRAGMA journal_mode = OFF; CREATE TABLE rows (draw, row)"
+_OF_STREAMS = ("/dev", "/dev/fd", "/proc/self/fd")
 _PROBLEMS_SHOWN = 10
 _OF_THE_OPTIONS = ("criteria_missing", "invalid_scale", "panel_mismatch")
 
@@ -60,6 +61,11 @@ class InputOptions:
                 ) from None
             if self.records:
                 raise InputError("invalid_option", f"{self.path} is not a text file. Leave out --encoding.")
+
+    @property
+    def folder(self) -> Path:
+        """Where the files that rows name must lie. For a pipe, the working directory."""
+        return Path() if self.path.parent.as_posix() in _OF_STREAMS else self.path.parent
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +118,7 @@ class _Stager:
         self._groups = groups = (
             Groups(db, options.group_by, options.fields, judged) if options.group_by else None
         )
-        self._maker = RowMaker(task, groups.renamed if groups else options.fields, options.path.parent)
+        self._maker = RowMaker(task, groups.renamed if groups else options.fields, options.folder)
         self._known = [*self._maker.wanted.values(), *(RUN_COLUMNS if groups else ())]
         self._encoding = Encoding(options.encoding, is_shared=bool(options.join))
         self._join = self._loaded_join(options.join, options.on) if options.join and options.on else None
@@ -132,7 +138,7 @@ class _Stager:
                 self._note_labels(entries)
         if groups:
             self._maker = RowMaker(
-                self._task, groups.renamed, path.parent
+                self._task, groups.renamed, options.folder
             )  # now that the runs' column is known
             _take_all(itertools.islice(groups, options.limit), partial(self._take_group, records.source))
         if options.sample:
