@@ -93,7 +93,7 @@ def test_a_long_run_is_an_error_by_default_and_the_rest_are_judged(cli, server, 
 
     assert ran.error_codes == ["context_length_exceeded", None]
     assert "--overflow clip" in ran.rows[0]["error"]["message"]
-    assert len(server.requests) == (1 if told else 2)
+    assert len(server.requests) == (2 if told else 4)  # a pair is asked in both orders
 
 
 @pytest.mark.parametrize(
