@@ -173,19 +173,31 @@ def test_a_service_has_its_tokens_jobs_and_answers(sample, cli):
         check_same([row["result"] for row in again], [row["result"] for row in sample["results"]])
 
 
+def check_collected(ran, sample, server):
+    """These rows were unfinished, so a call whose prompt has since changed is asked again, but no other."""
+    with closing(sqlite3.connect("run/journal.sqlite")) as db:
+        asked = db.execute("SELECT row_id, prompt, schema, ending FROM attempts").fetchall()
+    assert len(set(asked)) == len(asked) == len(sample["results"]) + len(server.requests + server.items)
+    assert {ending for *_, ending in asked} == {"answered"}
+    if not server.requests + server.items:
+        check_same(ran.rows, sample["results"])
+    server.requests.clear()
+    server.items.clear()
+
+
 @each_of("provider_batches")
 def test_a_batch_that_is_with_its_provider_is_collected(sample, cli, server, monkeypatch):
     monkeypatch.setattr("committee.scheduling.waves.collecting.FIRST_POLL_SECONDS", 0.001)
     server.batches = {made["id"]: Made(**made) for made in sample["batches"]}
-    check_same(done(cli, *sample["arguments"]).rows, sample["results"])
+    check_collected(done(cli, *sample["arguments"]), sample, server)
 
 
 @each_of("workers")
-def test_answers_that_only_the_database_has_are_collected(sample, cli, postgres):
+def test_answers_that_only_the_database_has_are_collected(sample, cli, server, postgres):
     with Temporal() as temporal, Cluster(postgres, temporal, URL, cli.folder) as cluster:
         cluster.ask(re.sub(r"(?m)^\\(un)?restrict .*", "", Path("dump.sql").read_text()))  # psql's own
         cluster.start("judge")
-        check_same(done(cli, *sample["arguments"], *cluster.flags).rows, sample["results"])
+        check_collected(done(cli, *sample["arguments"], *cluster.flags), sample, server)
 
 
 def test_every_format_of_a_journal_has_a_sample(unpacked):

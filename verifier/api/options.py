@@ -229,12 +229,12 @@ class ScoreArguments(TypedDict, total=False):
     secrets: Secrets
 
 
-class TrackArguments(ScoreArguments, total=False):
-    checkpoint_steps: Sequence[int] | None
-
-
 class CompareArguments(ScoreArguments, total=False):
     criteria: Criteria | None
+
+
+class TrackArguments(CompareArguments, total=False):
+    checkpoint_steps: Sequence[int] | None
 
 
 class SelectArguments(CompareArguments, total=False):

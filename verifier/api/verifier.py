@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Self, Unpack
 
+from committee.calls.errors import InputError
 from committee.calls.usage import Usage
 from committee.review.verdict import Verdict
 from verifier.api.embedded import Embedded
 from verifier.api.judges import Judges, streamed
 from verifier.api.options import (
     OF_THE_TASK,
+    CodeOptions,
     CompareArguments,
     GradeArguments,
     LoopArguments,
@@ -21,6 +23,7 @@ from verifier.api.options import (
     ServiceOptions,
     TrackArguments,
     check_names,
+    updated,
 )
 from verifier.api.plan import host_settings
 from verifier.api.rows import Rows, single_row
@@ -42,6 +45,7 @@ class Verifier:
         check_names(options, Options.__annotations__)
         given = {**options, "model": model} if model else options
         self._judges: Judges[Any] = Embedded(given, *host_settings(given, os.environ))
+        self._runs_code = updated(options.get("code", CodeOptions()), options).run_code
 
     @classmethod
     def connect(
@@ -57,7 +61,7 @@ class Verifier:
         check_names(options, ServiceOptions.__annotations__)
         link = Link(url, (token or os.environ.get(TOKEN_VARIABLE, "")).strip(), patience)
         connected = cls.__new__(cls)
-        connected._judges = Remote(link, options, os.environ)
+        connected._judges, connected._runs_code = Remote(link, options, os.environ), False
         return connected
 
     async def __aenter__(self) -> Self:
@@ -86,6 +90,7 @@ class Verifier:
         With a journal, the same `id` and content reuse stored answers. Without `id` it is a fresh sample.
         """
         examiners = {"reference_solution": reference_solution, "grading_guidelines": grading_guidelines}
+        self._check_takes_code("review")
         task = self._judges.task("review")
         verdict: Verdict = await self._judges.judged(
             task, single_row(task, {"id": id, "problem": problem, "proof": proof, **examiners})
@@ -172,11 +177,18 @@ class Verifier:
         call. An iterator is read as slots need it, and a bad row in it is raised after the rows before it.
         A row that holds a secret, or an answer that cannot be read, comes back as an `error`.
         """
+        self._check_takes_code(task)
         return streamed(self._judges, rows, task)
 
     async def aclose(self) -> None:
         """Send nothing more, keep the replies still on their way, and let go of everything."""
         await self._judges.aclose()
+
+    def _check_takes_code(self, task: str) -> None:
+        """Its caller would take the verdict for one that code had confirmed."""
+        if self._runs_code and task == "review":
+            message = "run_code=True is not for review, which runs no code. Drop it, or use review_step."
+            raise InputError("invalid_option", message)
 
     def _task_for(
         self, name: str, known: type, arguments: Mapping[str, Any]

@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -19,9 +19,8 @@ from committee.journal.reader import Reader, read_journal
 from committee.providers.batches.opening import in_batches
 from committee.providers.models import open_models
 from verifier.api.interrupts import run_interruptibly, stop_signals
-from verifier.api.options import CodeOptions, ScoringOptions, asks_for_a_vote, flag_of
 from verifier.api.plan import Plan, make_plan
-from verifier.api.tasks import SCORING, STEPPING, task_of_setup
+from verifier.api.tasks import task_of_setup
 from verifier.batch.budget import check_prices
 from verifier.batch.dry_run import forecast
 from verifier.batch.job import BatchJob
@@ -40,6 +39,7 @@ from verifier.cli.progress import show_progress
 from verifier.cli.provider_batch import abandon_batches, check_can_wait, for_batches, open_wave_job
 from verifier.cli.summaries import closing_summary, columns_of, dry_run_summary
 from verifier.cli.terminal import say, warn
+from verifier.cli.unused import check_judges_take, check_task_takes
 from verifier.report.figures import counted
 from verifier.report.page.directory import remove_reports, write_reports
 from verifier.report.source import JournalSource
@@ -51,16 +51,6 @@ log = logging.getLogger(__name__)
 
 # How long a signalled run waits for replies on their way, when nobody is there to press Ctrl-C again.
 _GRACE_SECONDS = 5
-# An option that the task would ignore is a mistake, and had better be found before the run is paid for.
-_TASKS_OF: Mapping[str, Collection[str]] = {
-    **dict.fromkeys(ScoringOptions.model_fields, SCORING),
-    **dict.fromkeys(("scale", "pass_at"), ("grade",)),
-    **dict.fromkeys(CodeOptions.model_fields, STEPPING),
-    "runner": ("challenge", *STEPPING),
-    "secrets": ("review", *SCORING, *STEPPING),
-    "pivots": ("select",),
-    **dict.fromkeys(("profile", "escalate_profile"), ("review",)),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +90,7 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
         if run.dry_run:
             return run_interruptibly(_dry_run, plan, rows, run, earlier, on_the_loop)
         with _journal_of(run.out) as own:
-            _check_prices_are_used(plan, own)
+            check_judges_take(plan, own)
             selection = with_finished(rows, own.finished_ids() if own else iter(()), plan.task, source, stack)
         log.info("Sent to judges: %s. Withheld: %s.", *columns_of(rows))
         return run_interruptibly(_run, plan, selection, run, earlier, on_the_loop)
@@ -116,15 +106,7 @@ def _plan(
     if misplaced := [name for name in run.challenge if name != "runner"]:
         raise InputError("invalid_option", f"--{misplaced[0]} needs --task challenge.")
     options = {**options, **run.challenge}
-    for_votes = {"n_evaluations"} if asks_for_a_vote(options) else set()
-    if unused := [
-        name for name in options if run.task not in _TASKS_OF.get(name, (run.task,)) and name not in for_votes
-    ]:
-        flag, tasks = flag_of(unused[0]), " or ".join(_TASKS_OF[unused[0]])
-        if run.task in ("review", *SCORING, *STEPPING):
-            raise InputError(
-                "invalid_option", f"{flag} is not for {run.task}. Drop it, or use --task {tasks}."
-            )
+    check_task_takes(run.task, options)
     return make_plan(run.task, options, os.environ, None if run.dry_run else stack), source
 
 
@@ -153,16 +135,6 @@ def _journal_of(directory: Path) -> Iterator[Reader | None]:
         yield journal
 
 
-def _check_prices_are_used(plan: Plan[Any], journal: Reader | None) -> None:
-    """A price under a mistyped name would leave the list's in force."""
-    if plan.models.prices:
-        models = {*(judge.model for judge in plan.task.judges), *(journal.models() if journal else ())}
-        known = {form for name in models for form in (name, name.partition(":")[2])}
-        if unused := sorted(plan.models.prices.keys() - known):
-            advice = f"Name one of {', '.join(sorted(models))}."
-            raise InputError("invalid_option", f"--price names {unused[0]}, which no judge uses. {advice}")
-
-
 async def _dry_run(
     plan: Plan[Any], rows: StagedRows, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
 ) -> int:
@@ -171,7 +143,7 @@ async def _dry_run(
         unpriced = [name for name, model in models.items() if not model.dearest]
         check_prices(plan.limits.budget, unpriced)
         own = stack.enter_context(_journal_of(run.out))
-        _check_prices_are_used(plan, own)
+        check_judges_take(plan, own)
         memory = Memory(plan.task_of, own.defaults() if own else ())
         task = memory.continuing(plan.task, own.setups() if own else ())
         models = as_known(models, own) if own else models

@@ -51,7 +51,9 @@ def _library_options(
     criteria: Annotated[str | None, option("Scoring", "What to judge by.", "NAME|FILE")] = None,
     scale: Annotated[str | None, option("Scoring", "The marks of grade (0..10).", "LOW..HIGH")] = None,
     pass_at: Annotated[float | None, option("Scoring", "The lowest mark that passes.", "X")] = None,
-    n_evaluations: Annotated[int | None, option("Scoring", "Repeats to average (1; select 4).", "N")] = None,
+    n_evaluations: Annotated[
+        int | None, option("Scoring", "Repeats to average (1; compare 2; select 4).", "N")
+    ] = None,
     pivots: Annotated[int | None, option("Scoring", "How many leaders all others meet (2).", "N")] = None,
     seed: Annotated[int | None, option("Scoring", "For the first round of select (0).", "N")] = None,
     mode: Annotated[

@@ -113,7 +113,7 @@ def batch(
 
     configure_logs(verbose=verbose, as_json=log_json)
     fields = pairs("--field NAME=COLUMN", field)
-    rows = InputOptions(input_file, fields, join, on, limit, sample, group_by, encoding=encoding)
+    rows = InputOptions(input_file, fields, join, on, limit, sample, group_by, encoding=encoding, by=by)
     challenge = given(root=root, config=config, evaluation=evaluation, runner=runner)
     floor = None if fail_under is None else read_rate(fail_under)
     run = RunOptions(

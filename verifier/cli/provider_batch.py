@@ -23,6 +23,8 @@ def check_can_wait(task: str, options: Mapping[str, Any], *, has_workers: bool) 
         (task == "challenge", "--task challenge, whose reviews have deadlines"),
         (options.get("run_code"), "--run-code, which runs containers between calls"),
         (has_workers, "--temporal, whose workers make live calls"),
+        (options.get("timeout"), "--timeout, since a batch takes up to a day"),
+        (options.get("max_concurrent_calls"), "--max-concurrent-calls, since a wave goes out whole"),
         (options.get("prefill"), "--prefill, which these providers do not take"),
     )
     for is_asked_for, what in obstacles:

@@ -7,7 +7,9 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from socket import SHUT_RDWR
 from typing import Self
 
 import anyio
@@ -68,10 +70,11 @@ class RunnerClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """A spawned runner ends when its stdin does, once its containers are gone."""
-        if self._process and self._process.stdin and self._socket:
+        """A spawned runner ends once its containers are gone. A forked child may hold its stdin open."""
+        if self._process and self._socket:
             with anyio.CancelScope(shield=True):
-                await self._process.stdin.aclose()
+                with suppress(ProcessLookupError):
+                    self._process.terminate()
                 await self._process.wait()
                 await self._process.aclose()
             shutil.rmtree(self._socket.parent, ignore_errors=True)
@@ -119,6 +122,8 @@ async def _exchange(socket: str, request: Json) -> Json:
         writer.write(json.dumps(request).encode() + b"\n")
         return dict(json.loads(await reader.readuntil()))
     finally:
+        with suppress(OSError):  # closing is not enough where a forked child has the socket too
+            writer.get_extra_info("socket").shutdown(SHUT_RDWR)
         writer.transport.abort()
 
 

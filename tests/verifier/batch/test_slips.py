@@ -171,6 +171,7 @@ def test_the_listed_price_takes_the_place_of_one_that_is_no_longer_given(cli, se
     [
         (("--price", "judge=0.00000125,1e-5"), "per million tokens: judge=1.25,10"),
         (("--price", "jugde=1,10"), "--price names jugde"),
+        (("--task", "steps", "--code-seconds", "5"), "--code-seconds needs --run-code"),
         (("--by", "a", "--by", "b"), "--by takes one value"),
         (("--join", "a.csv", "--join=b.csv", "--on", "id"), "--join takes one value"),
         (("--max-calls", "1", "--max-calls", "100"), "--max-calls takes one value"),
@@ -180,6 +181,21 @@ def test_an_option_that_would_mislead_is_refused(cli, server, flags, said):
     ran = cli.batch(proofs(2), *flags)
     assert (ran.code, server.requests) == (2, [])
     assert said in ran.err
+
+
+def test_a_mistyped_endpoint_is_refused_and_not_passed_over(cli, server):
+    ran = cli.batch(proofs(2), "--endpoint", f"compatibel={server.url}")
+    assert (ran.code, server.requests) == (2, [])
+    assert "--endpoint names compatibel" in ran.err
+
+
+async def test_a_review_refuses_to_be_taken_for_one_that_ran_code(server):
+    async with Verifier("compatible:j", base_url=server.url, run_code=True) as v:
+        with pytest.raises(InputError, match="run_code=True is not for review"):
+            await v.review("Problem.", "Proof.")
+        with pytest.raises(InputError, match="run_code=True is not for review"):
+            v.batch(proofs(1))
+    assert server.requests == []
 
 
 def test_every_command_refuses_a_repeated_flag(cli):

@@ -155,13 +155,16 @@ def test_a_dry_run_shows_the_prompt_and_runs_nothing(challenge, server, monkeypa
         ("entries/a", (), "one folder for each submission"),
         (".", (), "protected_path_inside_submission"),
         ("entries", ("--timeout", 5), "The challenge decides what --timeout would"),
-        ("entries", ("--task", "review", "--model", "compatible:judge"), "--root needs --task challenge"),
     ],
 )
 def test_a_mistake_in_the_command_is_named(challenge, folder, more, said):
     ran = batch(entries(challenge("proof-only"), "a"), *more, folder=folder)
 
     assert (ran.code, said in ran.err) == (2, True), ran.err
+
+
+def test_a_challenges_directory_needs_its_task(cli):
+    assert "--root needs --task challenge" in cli.batch([], "--root", ".").err
 
 
 def test_a_finished_evaluation_is_kept_over_an_upgrade_and_after_a_failed_audit(

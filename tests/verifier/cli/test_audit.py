@@ -36,7 +36,7 @@ def test_verdicts_follow_from_the_journal_after_every_prompt_file_has_changed(cl
     def changed(*words):
         return subprocess.run([sys.executable, "-m", "verifier", *words], capture_output=True, text=True)
 
-    assert "0 reused, 26 voided" in changed(*arguments, "--dry-run").stdout
+    assert "26 reused, 0 voided" in changed(*arguments, "--dry-run").stdout
     (tmp_path / "alone").mkdir()
     shutil.move(tmp_path / "run/journal.sqlite", tmp_path / "alone")
     for name in ("team", "run"):

@@ -143,7 +143,10 @@ def test_limit_takes_the_first_rows_and_sample_the_same_draw_each_time(cli):
 
     drawn = ids(proofs(30), "--sample", 5)
 
-    assert ids(proofs(30), "--limit", 2) == ["p0", "p1"]
+    assert [row["id"] for row in cli.batch(proofs(30), *SINGLE, "--limit", 2, out="other").rows] == [
+        "p0",
+        "p1",
+    ]
     assert ids(proofs(30)[::-1], "--sample", 5) == drawn[::-1]
     assert len(drawn) == 5
     assert drawn != [f"p{n}" for n in range(5)]
@@ -199,7 +202,7 @@ def test_the_journal_has_a_version_and_holds_shared_text_once_and_no_key(cli, se
     stored = b"".join(path.read_bytes() for path in (tmp_path / "run").iterdir())
     assert "sk-very-secret" not in ran.out + ran.err + stored.decode(errors="replace")
     with closing(sqlite3.connect(tmp_path / "run/journal.sqlite")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (3,)
+        assert db.execute("PRAGMA user_version").fetchone() == (4,)
         assert db.execute("SELECT count(*) FROM texts WHERE text LIKE '%Proof 1.%END proof%'").fetchone() == (
             1,
         )

@@ -220,7 +220,9 @@ def test_a_server_that_is_not_there_stops_the_run_and_costs_nothing(cli):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
 
-        ran = cli.batch(proofs(3), "--base-url", f"http://{address}/v1")
+        ran = cli.batch(
+            proofs(3), "--model", "compatible:judge", "--base-url", f"http://{address}/v1", model=None
+        )
 
     assert (ran.code, set(ran.statuses), ran.summary["usage"]["calls"]) == (2, {"pending"}, 0)
     assert f"Cannot reach {address}" in ran.err

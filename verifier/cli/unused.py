@@ -1,0 +1,50 @@
+"""Options that a batch would ignore. They are mistakes, and had better be found before it is paid for."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from committee.calls.errors import InputError
+from committee.journal.reader import Reader
+from committee.providers.targets import provider_and_model
+from verifier.api.options import CodeOptions, ScoringOptions, asks_for_a_vote, flag_of
+from verifier.api.plan import Plan
+from verifier.api.tasks import SCORING, STEPPING, check_task_name
+from verifier.scoring.options import check_used
+
+_TASKS_OF: Mapping[str, Collection[str]] = {
+    **dict.fromkeys(ScoringOptions.model_fields.keys() - {"secrets"}, SCORING),
+    **dict.fromkeys(("scale", "pass_at"), ("grade",)),
+    **dict.fromkeys(CodeOptions.model_fields, STEPPING),
+    "runner": ("challenge", *STEPPING),
+    "pivots": ("select",),
+    **dict.fromkeys(("profile", "escalate_profile"), ("review",)),
+}
+
+
+def check_task_takes(task: str, options: Mapping[str, Any]) -> None:
+    check_task_name(task)
+    is_vote = asks_for_a_vote(options)
+    for name in options:
+        if task not in _TASKS_OF.get(name, (task,)) and not (is_vote and name == "n_evaluations"):
+            advice = f"Drop it, or use --task {' or '.join(_TASKS_OF[name])}."
+            raise InputError("invalid_option", f"{flag_of(name)} is not for {task}. {advice}")
+        if name in CodeOptions.model_fields and not options.get("run_code"):
+            raise InputError("invalid_option", f"{flag_of(name)} needs --run-code. Add that, or drop this.")
+    if task in SCORING:
+        check_used(task, options, is_vote=is_vote)
+
+
+def check_judges_take(plan: Plan[Any], journal: Reader | None) -> None:
+    """Under a mistyped name, an address would leave the provider's own in force, and a price the list's."""
+    models = {judge.model for judge in plan.task.judges}
+    providers = {provider_and_model(name)[0] for name in models}
+    _check_names("--endpoint", plan.models.host.endpoints, providers, providers)
+    if plan.models.prices:
+        models |= {*(journal.models() if journal else ())}
+        _check_names("--price", plan.models.prices, models | {it.partition(":")[2] for it in models}, models)
+
+
+def _check_names(flag: str, given: Collection[str], known: set[str], shown: set[str]) -> None:
+    if unused := sorted(set(given) - known):
+        advice = f"Name one of {', '.join(sorted(shown))}, or drop it."
+        raise InputError("invalid_option", f"{flag} names {unused[0]}, which no judge uses. {advice}")
