@@ -30,7 +30,7 @@ def side_by_side(server, folder, rows, repeats):
 
         def seconds(number):
             began = time.perf_counter()
-            v.compare(MARK.format(number), "worth 0.2", "worth 0.9", criteria=ONE)
+            v.compare(MARK.format(number), "worth 0.2", "worth 0.9", criteria=ONE, n_evaluations=1)
             return time.perf_counter() - began
 
         idle = median(map(seconds, range(repeats)))

@@ -91,7 +91,7 @@ def _scores(cli):
     rows = [
         graded | {"answer": f"A dot, worth {mark}.", "label": min(mark, 6)} for mark in (7, 2, 5, 7, 9, 4)
     ]
-    cli.batch(rows, "--task", "grade", "--pass-at", 5, out="grade")
+    cli.batch(rows, "--task", "grade", "--scale", "0..10", "--pass-at", 5, out="grade")
     cli.batch([pick_row(0.2, 0.9), pick_row(0.5, 0.5)], "--task", "compare", out="compare")
     picks = [
         pick_row(0.2, 0.9, 0.5, 0.7, 0.1, 0.4, label=[0, 1, 0, 1, 0, 0]),

@@ -248,8 +248,8 @@ def test_the_service_judges_on_workers_with_each_tokens_budget(cluster, server, 
     )
 
     with Service(tmp_path, *flags) as service, SyncVerifier.connect(service.url, token=ANN) as v:
-        row = pick_row(0.2, 0.9)
-        assert v.compare("P", *row["candidates"], criteria=row["criteria"]).index == 1
+        row = pick_row(0.2, 0.9, n_evaluations=1)
+        assert v.compare("P", *row["candidates"], criteria=row["criteria"], n_evaluations=1).index == 1
         with v.batch([row | {"id": number} for number in range(5)], task="compare") as rows:
             ended = sorted(row.error.message[-40:] if row.error else "" for row in rows)
 
