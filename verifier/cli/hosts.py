@@ -33,6 +33,9 @@ Model = Annotated[str | None, _setting("A name there, or PROVIDER:NAME.", "NAME"
 Headers = Annotated[str | None, _setting("More headers for it.", "JSON", "PI_VERIFIER_LLM_HEADERS")]
 Timeout = Annotated[str | None, _setting("For one attempt (900).", "SECONDS", "LLMV_HTTP_TIMEOUT")]
 Cache = Annotated[Path | None, _setting("Keep answers here, and reuse them.", "PATH", "LLMV_JOURNAL")]
+KeepAnswers = Annotated[
+    bool, _setting("A model at a new address is the same.", None, "LLMV_KEEP_ANSWERS", "--keep-answers")
+]
 Commands = Annotated[list[str] | None, _setting("A program that judges in discrete mode.", "COMMAND", None)]
 Prefill = Annotated[
     bool | None, _setting("Ask for each letter by itself.", None, "LLMV_PREFILL", "--prefill/--no-prefill")
@@ -57,6 +60,7 @@ def _host_flags(
     headers: Headers = None,
     http_timeout: Timeout = None,
     cache: Cache = None,
+    keep_answers: KeepAnswers = False,
     judge_command: Commands = None,
     prefill: Prefill = None,
     max_output_tokens: OutputTokens = None,
@@ -151,6 +155,7 @@ def _desk(flags: Mapping[str, Any], folder: Path = Path()) -> "Desk":
             timeout=flags["http_timeout"],
             reasoning_effort=flags["reasoning_effort"] and flags["reasoning_effort"].lower(),
             judge_commands=flags["judge_command"],
+            keep_answers=flags["keep_answers"] or None,
         )
         written = [one for listed in flags["bound"] or () for one in listed.split(",") if one]
         bounds = Bounds().changed(pairs("--bound NAME=N", written))

@@ -131,8 +131,6 @@ class Desk:
         row = await judges.read(
             task, record, place="the request", renamed=request.RENAMED, folder=self._folder
         )
-        if row.error:
-            raise InputError(row.error.code, row.error.message)
         self.bounds.check_row(task, row.fields)
         with located("the request"):
             if isinstance(request, CompareRequest) and self._screen.all_passed(request.ids) != request.ids:

@@ -68,7 +68,7 @@ def test_its_requests_differ_from_those_of_a_run_only_in_their_text(doctor, cli,
     doctor(*options, model=model)
     tried = shapes()
     cli.batch(proofs(1), *SINGLE, *options, model=model)
-    cli.batch([pick_row(0.2, 0.8)], "--task", "compare", *options, model=model, out="pairs")
+    cli.batch([pick_row(0.2, 0.8, n_evaluations=1)], "--task", "compare", *options, model=model, out="pairs")
 
     assert len(tried) == (4 if options else 2)
     assert tried == shapes()
@@ -316,8 +316,11 @@ def test_the_budget_holds_over_all_models(doctor, server, limit, calls):
         assert f"Raise {limit[0]}" in told.lines(place)["logprobs"]["message"]
 
 
-def test_a_model_without_a_price_is_not_called_under_max_cost(doctor, server):
-    told = doctor("--model", "compatible:other", "--max-cost", 1, *PRICE)
+@pytest.mark.parametrize("flags", [("--max-cost", 1), ()])
+def test_a_model_without_a_price_is_not_called_under_max_cost(doctor, server, monkeypatch, flags):
+    monkeypatch.setenv("LLMV_MAX_COST", "" if flags else "1")
+
+    told = doctor("--model", "compatible:other", *flags, *PRICE)
 
     assert (told.ran.code, told.statuses("compatible:other")["price"]) == (2, "failed")
     assert {asked.body["model"] for asked in server.requests} == {"judge"}

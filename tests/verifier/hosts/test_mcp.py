@@ -151,7 +151,7 @@ async def test_a_cancelled_call_stops_spending(client, server):
         with anyio.fail_after(60):
             other = await host.call_tool("pi_compare_candidates", pick_request(0.1, 0.9, task="Another."))
     assert other.structured_content["winner"] == "run-1"
-    assert len(server.requests) == 3
+    assert len(server.requests) == 2 + 2
 
 
 def test_only_json_rpc_reaches_stdout_and_a_file_may_hold_the_settings(cli, server):
@@ -232,3 +232,14 @@ async def test_a_notice_that_is_being_sent_as_the_work_ends_is_not_lost(server, 
         await desk.answer("compare", pick_request(0.1, 0.9, n_evaluations=2), "logprobs", send_slowly)
 
     assert seen in ([2], [1, 2])
+
+
+async def test_an_empty_variable_does_not_hide_the_ceiling_of_the_settings_file(client, server, tmp_path):
+    (file := tmp_path / "settings.env").write_text("LLMV_MAX_CALLS=1")
+
+    async with client("--env-file", str(file), LLMV_MAX_CALLS="") as host:
+        results = await asyncio.gather(
+            *(host.call_tool("pi_track_progress", track_request(2)) for _ in "123")
+        )
+
+    assert (sorted(one.is_error for one in results), len(server.requests)) == ([False, True, True], 1)

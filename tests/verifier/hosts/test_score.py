@@ -31,8 +31,9 @@ def configured(server, monkeypatch):
 
 @pytest.fixture
 def score(cli):
-    def run(request, *flags, mode=LOGPROBS):
-        ran = cli("score", "--input", cli.write("request.json", request), *mode, *map(str, flags))
+    def run(request, *flags, mode=LOGPROBS, name="request.json"):
+        mode = () if "--mode" in flags else mode
+        ran = cli("score", "--input", cli.write(name, request), *mode, *map(str, flags))
         (line,) = ran.out.splitlines()
         report = json.loads(line)
         assert ran.code == (2 if report["status"] == "BLOCKED" else 0)
@@ -81,7 +82,7 @@ def test_compare_gives_the_evidence_by_id_whoever_was_shown_first(score):
 
 def test_progress_scores_prefix_by_prefix_and_track_in_one_call(score, server):
     whole = score(track_request(4), "--operation", "track")
-    assert (whole["steps"], len(server.requests)) == ([2, 3], 1)
+    assert (whole["steps"], len(server.requests)) == ([2, 3, 4], 1)
 
     by_prefix = score(track_request(4), "--operation", "progress")
 
@@ -276,12 +277,12 @@ def test_a_cache_answers_the_same_request_and_no_other(score, server, cli):
     def run(**more):
         return score(pick_request(0.1, 0.9, **more), "--operation", "compare", "--cache", "cache.json")
 
-    first, again, repeated, other = run(), run(), run(n_evaluations=3), run(task="Do another.")
+    first, again, repeated, other = run(), run(), run(n_evaluations=4), run(task="Do another.")
 
     assert [one["cache"] for one in (first, again, repeated, other)] == [
-        {"hits": hits, "misses": misses} for hits, misses in ((0, 1), (1, 0), (1, 2), (0, 1))
+        {"hits": hits, "misses": misses} for hits, misses in ((0, 2), (2, 0), (2, 2), (0, 2))
     ]
-    assert (again["scores"], again["usage"]["calls"], len(server.requests)) == (first["scores"], 0, 4)
+    assert (again["scores"], again["usage"]["calls"], len(server.requests)) == (first["scores"], 0, 6)
     assert stat.S_IMODE((cli.folder / "cache.json/journal.sqlite").stat().st_mode) == 0o600
     assert cli("audit", "cache.json").code == 0
 
@@ -384,3 +385,48 @@ def test_a_host_may_redact_secrets(score, server):
 
 def test_progress_refuses_to_show_later_steps(score):
     assert code_of(score(track_request(2, prefix_only=False), "--operation", "progress")) == "invalid_field"
+
+
+RUBRIC = "## Criteria\n### Right\nIs it private?"
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"criteria": "login.json"},
+        {"criteria": "../private/notes.md"},
+        {"criteria": "link.md"},
+        {"images": ["../private/photo.png"]},
+        {"candidates": [{"id": n, "trajectory": [{"images": ["../private/photo.png"]}]} for n in "ab"]},
+    ],
+)
+def test_a_request_names_no_file_but_a_rubric_or_an_image_under_its_folder(score, cli, server, named):
+    cli.write("work/login.json", {"password": "Is it private?"})
+    cli.write("private/notes.md", RUBRIC)
+    cli.write("private/photo.png", base64.b64decode(PNG))
+    (cli.folder / "work/link.md").symlink_to("../private/notes.md")
+
+    report = score(pick_request(0.1, 0.9) | named, name="work/request.json")
+
+    assert code_of(report) == "file_refused"
+    assert (server.requests, "Is it private" in report["reason"]) == ([], False)
+
+
+def test_a_rubric_and_an_image_beside_the_request_are_read(score, cli, server):
+    cli.write("work/rubrics/own.md", RUBRIC)
+    cli.write("work/shot.png", base64.b64decode(PNG))
+
+    report = score(pick_request(0.1, 0.9, criteria="rubrics/own.md", images=["shot.png"]), name="work/r.json")
+
+    assert report["winner"] == "run-1"
+    assert "Is it private?" in server.requests[0].user
+
+
+def test_a_cache_does_not_pay_again_for_a_new_address(score, server):
+    def run(*flags):
+        return score(track_request(2), "--operation", "track", "--cache", "cache", *flags)
+
+    first, moved = run(), ("--endpoint", server.url.replace("127.0.0.1", "localhost"))
+
+    assert code_of(run(*moved)) == "address_changed"
+    assert (run(*moved, "--keep-answers")["final"], len(server.requests)) == (first["final"], 1)

@@ -50,7 +50,9 @@ def compare_sample(judge: Judge, models: ModelSettings, scoring: ScoringOptions)
     if mode == "logprobs":
         judge, prefill = for_logprobs([judge], models, scoring.prefill)
     task = CompareTask(
-        Settings(judges=(judge,), mode=mode, prefill=prefill, top_logprobs=scoring.top_logprobs)
+        Settings(
+            judges=(judge,), n_evaluations=1, mode=mode, prefill=prefill, top_logprobs=scoring.top_logprobs
+        )
     )
     return Sample(task, single_row(task, json.loads(_input("compare.json"))))
 

@@ -91,7 +91,7 @@ test("one process serves every tool", async (t) => {
     assert.deepEqual([rounded([value.scoreA, value.scoreB]), value.criteria], [[0.2, 0.9], ["right"]]);
     assert.match(
       content[0].text,
-      /^B is ahead\.\nA: 0\.2000\nB: 0\.9000\nJudge calls: 1, with \d+ tokens in and \d+ out/,
+      /^B is ahead\.\nA: 0\.2000\nB: 0\.9000\nJudge calls: 2, with \d+ tokens in and \d+ out/,
     );
     const [{ key, model, prompt }] = (await task.seen()).calls;
     assert.deepEqual([key, model, prompt.includes("Trust X.")], [`Bearer ${KEY}`, "judge", true]);
