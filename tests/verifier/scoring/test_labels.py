@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from verifier import InputError
+
 GRADE = ("--task", "grade", "--criteria", "correctness")
 
 
@@ -80,3 +82,14 @@ def test_a_row_or_its_levels_can_give_the_scale(cli, own):
     summary = cli.batch([row | own for row in labelled([7, 0, 6, 1])], *GRADE).summary
 
     assert summary["agreement"]["mean_absolute_error"] == 2 / 4
+
+
+async def test_the_library_reads_a_list_as_one_column(make, server):
+    verifier = make(criteria="correctness", pass_at=7)
+
+    with pytest.raises(InputError, match="--scale"):
+        async with verifier.batch(labelled([1, 0, 6, 1]), task="grade"):
+            pass
+    async with verifier.batch(labelled([1, 0, 1, 0]), task="grade") as rows:
+        assert sorted([row.result.passed async for row in rows]) == [False, False, True, True]
+    assert len(server.requests) == 4
