@@ -130,10 +130,6 @@ class CompareTask(PickTask[Comparison]):
     row_model = CompareRow
     usual_evaluations: int | None = 2  # one in each order
 
-    def __init__(self, settings: Settings, intake: Intake | None = None) -> None:
-        asked_one_order = settings.version == 1 and self.usual_evaluations
-        super().__init__(settings.with_evaluations(1) if asked_one_order else settings, intake)
-
     def check(self, fields: Fields) -> None:
         if (count := len(fields["candidates"])) != 2:
             advice = f"compare takes two candidates, and there are {count}. For any other number, use select."
@@ -154,6 +150,9 @@ class SelectTask(PickTask[Selection]):
     name = "select"
     row_model = SelectRow
     usual_evaluations: int | None = 4
+
+    def __init__(self, settings: Settings, intake: Intake | None = None) -> None:
+        super().__init__(settings.with_evaluations(self.usual_evaluations, in_version_1=4), intake)
 
     def comparisons(self, fields: Fields) -> int:
         return tournament.comparisons(len(self.entrants(fields)), fields.get("pivots", self.settings.pivots))

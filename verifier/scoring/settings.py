@@ -38,8 +38,10 @@ class Settings(Record):
         """Read the settings of a stored setup. Those that name no version are of version 1."""
         return cls.model_validate({"version": 1, **fields})
 
-    def with_evaluations(self, usual: int | None) -> Self:
+    def with_evaluations(self, usual: int | None, *, in_version_1: int = 1) -> Self:
         """Fill in the task's default, so that a stored setup says how many it meant."""
+        if usual and self.version == 1:  # whose setups left it out
+            usual = in_version_1
         return self.model_copy(update={"n_evaluations": self.n_evaluations or usual})
 
     @property
