@@ -174,6 +174,19 @@ def test_a_tight_budget_buys_whole_rows(cluster, cli, server):
     assert (len(server.requests), ran.statuses.count("ok")) == (20, 5)  # of four calls each
 
 
+def test_a_corrected_price_a_refused_row_and_kept_answers_hold_on_workers(cluster, cli, server):
+    cluster.start("judge")
+    server.respond = lambda asked: Answer(by_the_script(asked).content, input_tokens=1000, output_tokens=100)
+    rows = [*proofs(12), {"id": "key", "problem": "P.", "proof": f"Use ghp_{'aB3dE5fG7hJ9' * 3}."}]
+    flags = (*SINGLE, "--max-cost", 20, "--max-output-tokens", 100, *cluster.flags)
+    assert "pending" in cli.batch(rows, *flags, "--price", "judge=1000,10000").statuses
+
+    ran = cli.batch(rows, *flags, "--price", "judge=1,10", "--keep-answers")
+
+    assert (ran.error_codes, len(server.requests)) == ([None] * 12 + ["secret_found"], 12)
+    assert cluster.ask("SELECT nanos FROM llmv.accounts") == [(12 * 2_000_000,)]
+
+
 def test_neither_a_failed_call_nor_a_sandboxs_fault_is_met_twice(cluster, cli, server, tmp_path):
     review = said(claims=[claim("c", "easy-verify", code="print(1)")], extremal_claims=[extremal("min is 3")])
     server.respond = replying(review, search=error(400, "No."))
