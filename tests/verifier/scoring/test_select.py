@@ -181,7 +181,8 @@ def test_a_finished_select_needs_no_key(cli, server, monkeypatch):
 
     more = cli.batch([pick_row(0.2, 0.9)], "--task", "select", model="azure:judge")
 
-    assert (more.summary["stopped"]["code"], len(server.requests)) == ("provider_credential_missing", 8)
+    assert (more.code != 0, "provider_credential_missing" in more.err + more.out) == (True, True)
+    assert (more.rows, len(server.requests)) == (first.rows, 8)
 
 
 @pytest.mark.parametrize("prefill", ["--no-prefill", "--prefill"])
