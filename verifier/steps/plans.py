@@ -14,6 +14,9 @@ _NUMBERED = re.compile(
     r"\**(?P<sign>[.):]|(?(word)|(?!)))\**(?=\s|$)",
     re.IGNORECASE | re.MULTILINE,
 )
+_TITLE = re.compile(
+    r"\A(#.*|[*_ ]*(\w+ ){0,2}(plan|steps|goals|outline)[*_:. ]*)\r?$", re.IGNORECASE | re.MULTILINE
+)
 
 
 def texts(given: object, what: str) -> list[str]:
@@ -52,4 +55,8 @@ def _numbered(plan: str) -> list[str]:
             f"Its steps are numbered {listed}. Number them from 1, and indent any list inside one.",
         )
     ends = [*(mark.start() for mark in marks[1:]), len(plan)]
-    return [plan[mark.end() : end] for mark, end in zip(marks, ends, strict=False)]
+    goals = [plan[mark.end() : end] for mark, end in zip(marks, ends, strict=False)]
+    # What comes before the list may be an assumption of every step, so the reviewer must see it.
+    if marks and goals[0].strip() and (preamble := _TITLE.sub("", plan[: marks[0].start()].strip()).strip()):
+        goals[0] = f"{preamble}\n{goals[0].strip()}"
+    return goals

@@ -238,9 +238,9 @@ def test_rows_with_notes_of_their_own_still_bind_the_criteria_and_the_pass_mark(
     monkeypatch.setitem(TASKS, "grade", (noted, options))
     fit("grade")
 
-    assert use(rows[:1], "--task", "grade").rows[0]["result"]["panel"]["calibrated"]
+    assert use(rows[4:5], "--task", "grade").rows[0]["result"]["panel"]["calibrated"]
     for change in (("--pass-at", 9), ("--scale", "0..100"), ("--criteria", "proof")):
-        assert "panel_mismatch" in use(rows[:1], "--task", "grade", *change).err
+        assert "panel_mismatch" in use(rows[4:5], "--task", "grade", *change).err
 
 
 def test_a_profile_file_is_found_from_the_panels_folder(cli, server, fit, monkeypatch):

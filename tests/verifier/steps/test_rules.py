@@ -407,6 +407,8 @@ async def test_saying_that_nothing_is_wrong_is_no_issue(review):
         ("## Step 1:\na\n## Step 2\nb", ["a", "b"]),
         ("**Step 1**: a\n  more\n**Step 2**: b", ["a\n  more", "b"]),
         ("1. Cases:\n1) odd\n2) even\n2. End.", ["Cases:\n1) odd\n2) even", "End."]),
+        ("# Plan\r\nLet n be odd throughout.\r\n\r\n1. a\r\n2. b", ["Let n be odd throughout.\na", "b"]),
+        ("**My plan:**\n1. a\n2. b", ["a", "b"]),
         ("3 is prime\n2.5 is not", ["3 is prime", "2.5 is not"]),
     ],
 )
