@@ -1,5 +1,8 @@
 """The command that reviews one step."""
 
+import os
+from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,6 +34,20 @@ _MOST_BYTES = 4 * 2**20
 
 def _file(text: str) -> Any:
     return Option(metavar="FILE", help=text)
+
+
+def _check_prices(priced: Collection[str], model: str | None, journal: Path | None) -> None:
+    """A price under a mistyped name would leave the list's in force."""
+    from committee.journal.reader import read_journal
+
+    if not priced or not model:
+        return
+    models = {model}
+    if journal:  # its ledger may need the price of an earlier model
+        with suppress(InputError), read_journal(journal) as earlier:
+            models.update(earlier.models())
+    if unused := {*priced} - {form for name in models for form in (name, name.partition(":")[2])}:
+        raise InputError("invalid_option", f"--price names {min(unused)}, which no judge uses. Name {model}.")
 
 
 @app.command("review-step")
@@ -90,6 +107,7 @@ def review_step(
     if code and not run_code:
         flag = flag_of(next(iter(code)))
         raise InputError("invalid_option", f"{flag} is for running code. Add --run-code, or drop it.")
+    _check_prices(limits.get("prices", {}), model or os.environ.get("LLMV_MODEL"), journal)
     options = (
         judges | calls | limits | code | given(run_code=run_code, secrets=secrets, keep_answers=keep_answers)
     )

@@ -246,11 +246,11 @@ def test_the_command_challenges_an_empty_report(command, server):
     assert (ran.code, "**CHALLENGE**" in ran.out, server.requests) == (1, True, [])
 
 
-@pytest.mark.parametrize("flag", [("--code-seconds", "5"), ("--runner", "socket")])
-def test_a_setting_for_code_that_would_not_run_is_refused(command, server, flag):
+@pytest.mark.parametrize("flag", [("--code-seconds", "5"), ("--runner", "socket"), ("--price", "jugde=1,4")])
+def test_an_option_that_would_have_no_effect_is_refused(command, server, flag):
     ran = command(*flag)
 
-    assert (ran.code, f"{flag[0]} is for running code" in ran.err, server.requests) == (2, True, [])
+    assert (ran.code, f"invalid_option: {flag[0]} " in ran.err, server.requests) == (2, True, [])
 
 
 def interrupting(monkeypatch, reply, *, twice=False):
