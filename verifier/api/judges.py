@@ -10,6 +10,7 @@ import anyio
 from committee.calls.errors import InputError, RunStopped, VerifierError
 from committee.calls.shapes import Json
 from committee.calls.usage import Usage
+from verifier.api.forks import OneProcess
 from verifier.api.rows import Results, Rows, checked_rows
 from verifier.batch.rows import Row, RowResult
 from verifier.steps.turns import Reasoner, Solution, Supervisor
@@ -42,13 +43,15 @@ class Judges(Protocol[T]):
     async def solved(self, reasoner: Reasoner, supervisor: Supervisor | None, record: Json) -> Solution: ...
 
 
-class OneLoop:
-    """Binds its owner to the loop that first uses it."""
+class OneLoop(OneProcess):
+    """Binds its owner to the process that made it, and to the loop that first uses it."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def check(self) -> None:
+        super().check()
         self._loop = self._loop or asyncio.get_running_loop()
         if asyncio.get_running_loop() is not self._loop:
             message = (

@@ -143,6 +143,18 @@ def test_a_line_affects_only_its_group(read):
     ]
 
 
+@pytest.mark.parametrize(
+    ("footer", "message"),
+    [
+        ("Total,,,10", "line 3: this has neither a problem nor an answer"),
+        ("1 row,Exported", "the line ends before"),
+    ],
+)
+def test_a_footer_is_no_empty_answer(read, footer, message):
+    with pytest.raises(InputError, match=message):
+        read("rows.csv", f"id,problem,answer,label\na,P,A\n{footer}\n", task="grade")
+
+
 def test_half_a_pair_in_the_bytes_of_a_table_affects_no_other_row(read):
     rows = read("rows.csv", "problem,proof\nP,Q\ud83d\nP,R\n".encode(errors="surrogatepass"))
 

@@ -52,6 +52,8 @@ class Remote:
 
     async def aclose(self) -> None:
         """Cancels the jobs that are still going. The service keeps the replies on their way."""
+        if self._loop.is_forked:  # the jobs are the parent's
+            return
         self._closed = True
         with anyio.CancelScope(shield=True):
             for scope in self._at_work:

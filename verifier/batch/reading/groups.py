@@ -57,10 +57,8 @@ class Groups:
             )
         if not self._is_named:
             self._check_only_one(record, column, where)
-        if is_missing(run := record[column]):
+        if not isinstance(run := record[column], Damaged) and is_missing(usable(run, where, column)):
             record = record | {column: ""}
-        elif not isinstance(run, Damaged):
-            usable(run, where, column)
         self._run = self._run or column
         self._db.execute("INSERT INTO lines VALUES (?, ?, ?)", (key, line, pickle.dumps(record)))
 

@@ -35,7 +35,7 @@ def named_like(name: str, columns: Iterable[str]) -> list[str]:
 
 def could_stand_for(name: str, own: object, column: str, value: object) -> bool:
     """Whether judging `value`, from such a column, would make sense and differ from judging `own`."""
-    if value == own:
+    if isinstance(value, str | int | float | list | dict | None) and value == own:
         return False
     takes_anything = plain_name(name) in ("answer", "candidate")
     if not takes_anything and plain_name(name) not in ("proof", "report"):

@@ -64,6 +64,7 @@ class RowMaker:
         self._first_seen: dict[bytes, int] = {}
         self._copies = Counter[str]()
         self._count = 0
+        self._has_problems = False
 
     def make(self, record: Mapping[str, Any], source: str, number: int | None = None) -> Row:
         """`source` and `number` name the record's place, as in "proofs.csv, line" and 7.
@@ -139,16 +140,23 @@ class RowMaker:
                     f"Name the right one with --field {name}=COLUMN.",
                     name,
                 )
+        self._has_problems |= "problem" in given
+        works = (given.get(name) for name in self._task.answer_fields)
+        if (
+            self._has_problems and "problem" not in given and all(map(is_missing, works))
+        ):  # as in a line of totals
+            message = f"{where}: this has neither a problem nor an answer. Fill it in, or delete it."
+            raise FieldError("missing_value", message, layout.get("problem", "problem"))
         return given
 
     def _answer(self, name: str, value: object, where: str, column: str) -> Any:
-        if is_missing(value):
+        if isinstance(value, Damaged):
+            return value
+        if is_missing(usable(value, where, column)):
             return ""
         if isinstance(value, list | tuple) and not value:
             return "" if name in self._texts else []
-        if isinstance(value, Damaged):
-            return value
-        return as_text(value, where, column) if name in self._texts else usable(value, where, column)
+        return as_text(value, where, column) if name in self._texts else value
 
     def _check_undamaged(self, given: Fields) -> None:
         for name in self._task.answer_fields:
@@ -247,10 +255,10 @@ class RowMaker:
         self._first_seen[fingerprint] = number
 
     def _label(self, record: Mapping[str, Any], fields: Fields, where: str, column: str) -> Any:
-        if is_gap(value := usable(record[column], where, column)):
+        if is_missing(value := record[column]) or is_gap(usable(value, where, column)):
             return self._task.null_label
-        masked = self._task.screen.masked(value)
-        value = value if masked == value else masked
+        if isinstance(value, str | list | dict) and (masked := self._task.screen.masked(value)) != value:
+            value = masked
         try:
             label = self._task.read_label(value, fields)
         except ValueError as error:

@@ -11,6 +11,9 @@ from verifier.tasks.values import Cell, Unusable
 
 Entry = tuple[int, dict[str, Any]]  # a record, after the number of its line or row
 
+# Empty for any field but an answer: a line that ends early, such as a footer, is no model's failure.
+_NO_CELL = Unusable.of("", "the line ends before this cell. If the answer is empty, add the separator")
+
 
 class Records(NamedTuple):
     """`source` and an entry's number name its place, as in "proofs.csv, line" and 7."""
@@ -61,7 +64,7 @@ class Header:
 
     def record(self, cells: Sequence[str]) -> dict[str, Any]:
         """A column without a name is kept only where it holds something."""
-        padded = enumerate(itertools.zip_longest(self.names, cells, fillvalue=""), start=1)
+        padded = enumerate(itertools.zip_longest(self.names, cells, fillvalue=_NO_CELL), start=1)
         return {
             name or f"column {number}": Cell(cell) if _may_hold_a_list(cell) else cell
             for number, (name, cell) in padded
