@@ -25,10 +25,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from committee.providers.identity.bytecode import Outline, Step, Use, outline
+from committee.providers.identity.files import content_mark, is_input
 from committee.providers.identity.tracking import Fingerprint, Unknowable
 
 _MAX_VALUES = 1_000_000
@@ -51,8 +53,10 @@ _PLUMBING = (
     ),
 )
 # A new key is not a new model.
-_CREDENTIAL = re.compile(r"(api.?key|(access|api|auth|hf).?token|authorization|cookies|cookie_jar)$", re.I)
-_VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_CREDENTIAL = re.compile(r"(api.?key|(access|api|auth|hf).?token|authorization)$", re.I)
+_VARIABLE_NAME = re.compile(r"\w{2,}")
+_FILE_NAME = re.compile(r"[^\n\0]*[./][\w-]+")
+_READS_A_FILE = frozenset(("read", "read_text", "read_bytes", "readline", "readlines", "load", "safe_load"))
 _ABSENT = object()
 
 
@@ -77,7 +81,8 @@ class _Walk:
         self._settings: dict[tuple[object, ...], object] = {}
         self._assigned: set[object] = set()
         self._texts: set[str] = set()
-        self._reads_environment = False
+        self._folders = {Path(): None}  # where a file that it names may lie
+        self._reads_environment = self._reads_files = False
 
     def finished(self) -> Fingerprint:
         if self._reads_environment:
@@ -85,6 +90,10 @@ class _Walk:
             variables = {name: os.environ[name] for name in names}
             self._whole(variables)
             self._settings |= {(os, name): value for name, value in variables.items()}
+        if self._reads_files:
+            names = filter(_FILE_NAME.fullmatch, sorted(self._texts))
+            paths = dict.fromkeys((folder / name).absolute() for name in names for folder in self._folders)
+            self._whole(sorted({content_mark(path) for path in paths if is_input(path)}))
         settings: dict[object, object] = {
             path: value for path, value in self._settings.items() if self._assigned.isdisjoint(path)
         }
@@ -111,6 +120,8 @@ class _Walk:
         self._note(code.digest)
         self._assigned |= code.assigned
         self._texts |= code.texts
+        self._reads_files |= not _READS_A_FILE.isdisjoint(code.names)
+        self._folders[Path(function.__code__.co_filename).parent] = None
         held, unnamed = _held(function, given, named)
         self._whole(unnamed)
         built_ins = {use.variable for use in code.uses if use.is_global} - function.__globals__.keys()
@@ -186,9 +197,12 @@ class _Walk:
 
     def _whole(self, value: Any) -> None:
         if type(value) in _SCALARS:
-            if isinstance(value, str) and len(value) < 100:
+            if isinstance(value, str) and len(value) < 1000:
                 self._texts.add(value)
             self._note(value)
+        elif isinstance(value, Path):
+            self._folders[value] = None
+            self._whole(("path", str(value)))
         elif value is os.environ or value is os.getenv:
             self._reads_environment = True
         elif isinstance(value, _PLUMBING) or value is random.random.__self__:  # type: ignore[attr-defined]
@@ -219,7 +233,7 @@ class _Walk:
         elif isinstance(value, property):
             yield value.fget
         elif self._is_client(value):
-            yield from (type(value), _constructor_arguments(value))
+            yield from (type(value), _client_settings(value))
         else:
             yield from _state(value)
 
@@ -306,14 +320,16 @@ def _library_function(function: Any) -> Iterator[object]:
         yield owner
 
 
-def _constructor_arguments(client: object) -> dict[str, object]:
-    """Those that it keeps under their own name, with or without an underscore."""
-    kept = {name.lstrip("_"): value for name, value in getattr(client, "__dict__", {}).items()}
+def _client_settings(client: object) -> dict[str, object]:
+    """Its plain public attributes, and its constructor's arguments, even if kept with an underscore."""
+    attributes = getattr(client, "__dict__", {})
+    kept = {name.lstrip("_"): value for name, value in attributes.items()}
     constructors = [inspect.unwrap(vars(kind).get("__init__", object)) for kind in type(client).__mro__]
     names = [
         name for one in constructors if inspect.isfunction(one) for name in inspect.signature(one).parameters
     ]
-    return {name: kept[name] for name in names if name in kept}
+    names += [name for name, value in attributes.items() if type(value) in _SCALARS]
+    return {name: kept[name] for name in names if name in kept and "cookie" not in name}
 
 
 def _state(value: Any) -> Iterator[object]:
@@ -348,4 +364,4 @@ def _plain_bytes(value: Any) -> bytes | None:
 
 
 def _is_credential(name: object, value: object) -> bool:
-    return isinstance(name, str) and bool(_CREDENTIAL.search(name)) and not callable(value)
+    return isinstance(name, str) and isinstance(value, str) and bool(_CREDENTIAL.search(name))

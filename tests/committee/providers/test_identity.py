@@ -67,6 +67,11 @@ SETTINGS = {
     "client's address": """
         client = httpx.AsyncClient(base_url="http://127.0.0.1:VALUE", verify=False)
         def judge(request): return client.post("/")""",
+    "client's attribute": """
+        client = httpx.AsyncClient(verify=False)
+        client.model = VALUE
+        def judge(request): return client.model""",
+    "named like a key": "needs_api_key = VALUE\ndef judge(request): return needs_api_key",
     "variable": "os.environ['JUDGE_MARK'] = 'VALUE'\ndef judge(request): return os.getenv('JUDGE_MARK')",
 }
 # Each keeps something that a call changes, and that has no bearing on the answer.
@@ -156,6 +161,20 @@ def test_another_process_finds_the_same_function():
     assert dict(zip(sources, said.split(), strict=True)) == {
         name: digest_of(source, 3) for name, source in sources.items()
     }
+
+
+@pytest.mark.parametrize("path", ["pathlib.Path('VALUE/prompt.md')", "pathlib.Path('VALUE') / 'prompt.md'"])
+def test_a_file_that_a_function_reads_counts_and_one_that_it_writes_does_not(tmp_path, path):
+    reader = f"def judge(request): return ({path}).read_text()".replace("pathlib.Path('VALUE')", "folder")
+    sources = [f"folder = pathlib.Path('VALUE')\n{it}" for it in (reader, reader.replace("read_", "write_"))]
+
+    def digests(text):
+        (tmp_path / "prompt.md").write_text(text)
+        return [digest_of(source, tmp_path) for source in sources]
+
+    before, after = digests("Be kind."), digests("Be harsh.")
+
+    assert (before[0] == after[0], before[1] == after[1]) == (False, True)
 
 
 def test_a_module_that_a_function_imports_is_read(tmp_path, monkeypatch):
