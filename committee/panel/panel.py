@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
@@ -133,12 +132,9 @@ def panel_of(written: object, where: object) -> Panel:
             )
             raise InputError("panel_too_new", message)
         if isinstance(judges := written.get("judges"), list):
-            # Unless the file says otherwise, neither place of a pair is favoured.
-            of_picks = {"centre": 0.5} if written.get("rounds") else {"repeats": 2}
-            usual = of_picks if written.get("votes") == "pick" else {}
-            written = written | {"judges": [_filled_in(judge, usual) for judge in judges]}
+            written = written | {"judges": [_with_id(judge) for judge in judges]}
     try:
-        panel = Panel.model_validate(written)
+        return Panel.model_validate(written)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         field = f", field {shortened('.'.join(map(str, error['loc'])))}" if error["loc"] else ""
@@ -146,23 +142,6 @@ def panel_of(written: object, where: object) -> Panel:
         raise InputError(
             "invalid_panel", f"{where}{field}: {problem}. Mend it, or calibrate again."
         ) from None
-    if not panel.rounds:
-        _check_plain_vote(panel, where)
-    return panel
-
-
-def _check_plain_vote(panel: Panel, where: object) -> None:
-    """Not a part of `Panel`, since a stored run with such a panel must still open."""
-    if panel.decide_at:
-        message = f"{where}: a plain vote has no probability to hold against `decide_at`."
-        raise InputError("invalid_panel", f"{message} Remove that, or calibrate.")
-    odd = [seat for seat in panel.judges if seat.repeats % 2 and seat.repeats > 1]
-    if panel.votes == "pick" and odd:
-        raise InputError(
-            "invalid_panel",
-            f"{where}: {odd[0].id} would pick {odd[0].repeats} times, more often in one order than in the "
-            "other, so the first place would decide a tie. Give an even number of repeats (--n-evaluations).",
-        )
 
 
 def _as_meant(key: object, value: object) -> object:
@@ -172,7 +151,7 @@ def _as_meant(key: object, value: object) -> object:
     return value.strip().lower() if key == "votes" and isinstance(value, str) else value
 
 
-def _filled_in(judge: object, usual: Mapping[str, object]) -> object:
+def _with_id(judge: object) -> object:
     if isinstance(judge, dict) and isinstance(judge.get("model"), str):
-        return {"id": one_word(judge["model"]), **usual, **judge}
+        return {"id": one_word(judge["model"]), **judge}
     return judge

@@ -49,7 +49,7 @@ class Reviewer:
         found: list[Claim | Search] = await run.all([*checks, *hunts])
         claims = [one for one in found if isinstance(one, Claim)]
         searches = refuted + [one for one in found if isinstance(one, Search)]
-        return with_markdown(ruled(case, said, claims, searches, self.settings.version))
+        return with_markdown(ruled(case, said, claims, searches, self.settings))
 
     async def _search(self, run: Run, name: str, case: StepCase, claim: ExtremalClaim) -> Search:
         """With a fresh context: neither the plan nor the reviewer's opinion."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from committee.calls.text import shortened
-from verifier.steps.case import StepCase
+from verifier.steps.case import StepCase, StepSettings
 from verifier.steps.claims import is_unconfirmed, results_of
 from verifier.steps.replies import Assessment
 from verifier.steps.results import Claim, CodeRun, Search, StepReview, StepVerdict
@@ -19,9 +19,15 @@ class _Ruling(NamedTuple):
 
 
 def ruled(
-    case: StepCase, said: Assessment, claims: Sequence[Claim], searches: Sequence[Search], version: int
+    case: StepCase,
+    said: Assessment,
+    claims: Sequence[Claim],
+    searches: Sequence[Search],
+    settings: StepSettings,
 ) -> StepReview:
-    unconfirmed = [claim for claim in claims if version > 1 and is_unconfirmed(claim)]
+    version = settings.version
+    # Without a sandbox no check is due, and the reviewer reads the code as it would an argument.
+    unconfirmed = list(filter(is_unconfirmed, claims)) if version > 1 and settings.sandbox else []
     ruling = _ruling(case, said, claims, searches)
     answers = case.plan and case.is_last and any(result.tag == "Answer" for result in said.results)
     if ruling.verdict == "ACCEPT" and unconfirmed and answers:  # or the plan would end without its answer
@@ -88,7 +94,7 @@ def ruled_empty(case: StepCase) -> StepReview:
 
 def _why_unconfirmed(run: CodeRun | None) -> str:
     if run is None:
-        return "Its check was not run, which takes --run-code and a program from the reviewer."
+        return "Its check was not run, since the reviewer gave no program."
     if run.stopped:
         return f"Its check was stopped at its {run.stopped.replace('_', ' ')}. {run.note}"
     if run.exit_code:

@@ -10,7 +10,7 @@ from committee.calls.model import Model
 from committee.calls.shapes import Broken, Json, within
 from committee.calls.text import canonical_json
 from committee.scheduling.stored import NotStored
-from verifier.steps.case import Exchange, StepCase, StepSettings, wording
+from verifier.steps.case import Exchange, StepCase, StepSettings
 from verifier.steps.markdown import with_markdown
 from verifier.steps.plans import MOST_STEPS, goals_of, texts
 from verifier.steps.protocol import Reviewer
@@ -22,6 +22,11 @@ from verifier.tasks.runner import Execute
 from verifier.tasks.task import Fields, Planned, ResultT, Summary, Task
 
 _FENCE_BYTES = 100
+# No prompt, though judges read it: it is the `goal` in stored results, which an audit derives again.
+_ANY_STEP = (
+    "Carry the solution on without a mistake. "
+    "A step that only restates, plans or concludes meets this goal, and needs no tags."
+)
 
 
 async def run_nothing(_: Json) -> Json:
@@ -139,7 +144,7 @@ class StepsTask(SteppingTask[FirstError]):
 
     async def protocol(self, run: Run, fields: Fields, models: Mapping[str, Model]) -> FirstError:
         """In order, and no further than the first step that is not accepted."""
-        steps, reviews, goal = fields["steps"], [], wording("any-step")
+        steps, reviews, goal = fields["steps"], [], _ANY_STEP
         if not steps or (self.reviewer.settings.version > 1 and not "".join(steps).strip()):
             empty = ruled_empty(StepCase(fields["problem"], 1, goal, True, ""))
             return FirstError(first_error=0, reviews=(with_markdown(empty),))

@@ -97,18 +97,25 @@ async def test_an_acceptance_that_the_rules_overturn_proves_nothing(review, serv
         ({"exit_code": 137, "stopped": "timeout"}, "agrees", "stopped at its timeout"),
         ({"stopped": "output_limit"}, "agrees", "stopped at its output limit"),
         ({}, "inconclusive", "inconclusive. Nothing was settled."),
-        (None, None, "not run"),
     ],
 )
 async def test_a_check_that_confirmed_nothing_promotes_nothing(review, server, ending, run, outcome, why):
     server.respond = replying(CHECKED, comparison=UNSURE | {"outcome": outcome})
-    ending(**run or {})
+    ending(**run)
 
-    found = await review(run_code=run is not None)
+    found = await review(run_code=True)
 
     assert (found.verdict, tags(found)) == ("ACCEPT", ["Conjecture"])
     assert found.notes[0].startswith('"It holds up to 99." is not confirmed.')
     assert why in found.notes[0]
+
+
+async def test_without_a_sandbox_the_reviewers_reading_of_a_check_counts(review, server):
+    server.respond = replying(CHECKED)
+
+    found = await review()
+
+    assert (found.verdict, tags(found), "(not run)" in found.markdown) == ("ACCEPT", ["Lemma"], True)
 
 
 async def test_what_another_run_confirmed_still_stands(review, server, ending):
