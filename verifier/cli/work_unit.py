@@ -33,7 +33,10 @@ def verify(
     result_manifest: Manifest,
     candidate_root: Annotated[Path, Option(metavar="DIR", help="The worker's files.")],
     policy: Annotated[Path, Option(metavar="FILE", help="Your policy, or your plan for a patch.")],
-    output: Annotated[Path, Option(metavar="FILE", help="Where to write the VerificationResult.")],
+    output: Annotated[
+        Path,
+        Option(metavar="FILE", help="Where to write the VerificationResult. An old one is removed first."),
+    ],
     repository: Annotated[
         Path | None, Option(metavar="DIR", help="Your git clone. Allows the plan's tests to run, in Docker.")
     ] = None,
@@ -45,14 +48,16 @@ def verify(
     from verifier.workunits import verification
     from verifier.workunits.bundle import Inputs
     from verifier.workunits.documents.result import VerificationResult
+    from verifier.workunits.outputs import clear_outputs
 
+    inputs = Inputs(work_unit, result_manifest, candidate_root, policy)
     if runner and not repository:
+        clear_outputs(inputs, output, None)
         raise InputError("invalid_option", "--runner has nothing to run. Give --repository too.")
 
     async def run() -> VerificationResult:
         async with RunnerClient(runner) as client:
             rebuild = verification.Rebuild(repository, client.execute) if repository else None
-            inputs = Inputs(work_unit, result_manifest, candidate_root, policy)
             return await verification.verify(inputs, output, rebuild)
 
     result = run_interruptibly(run)

@@ -1,16 +1,12 @@
 """A small real git repository, rebuilt, patched and tested in real Docker."""
 
-import io
 import shutil
 import subprocess
-import zipfile
-from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 
 from tests.verifier.workunits.bundles import EXAMPLE, GOOD, SOURCE, diff
-from verifier.tasks.jobs import in_base64
 from verifier.tasks.runner import RunnerClient
 from verifier.workunits.documents.policy import Execution
 from verifier.workunits.patches import runs
@@ -102,26 +98,6 @@ def test_an_image_without_the_framework_is_an_error(tested):
 
     assert bundle.decision == ("error", "insufficient_evidence")
     assert "No module named 'pytest'" in bundle.said
-
-
-@pytest.fixture
-def with_pytest(monkeypatch):
-    """The image has no pytest, so each job brings ours along, ahead of the unchanged harness."""
-    packed, plain_job = io.BytesIO(), runs._job
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as bundle:
-        for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments"):
-            for file in distribution(name).files:
-                if file.suffix == ".py":
-                    bundle.write(file.locate(), str(file))
-
-    def job(*arguments):
-        job = plain_job(*arguments)
-        job["files"] |= {"harness.py": job["entrypoint"], "pytest.zip": in_base64(packed.getvalue())}
-        start = b"""import runpy, sys; sys.path.append("/snapshot/files/pytest.zip")
-runpy.run_path("/snapshot/files/harness.py", run_name="__main__")"""
-        return job | {"entrypoint": in_base64(start)}
-
-    monkeypatch.setattr(runs, "_job", job)
 
 
 def test_pytest_runs_the_suites_and_ignores_a_patchs_configuration(tested, with_pytest):

@@ -1,34 +1,137 @@
 """The program that runs in the container. The host only reads this file, and never imports it.
 
-It reports on the real stdout, one JSON line an event, and sends all that tests print to stderr. An exit
+It reports on the real stdout, one signed line an event, and sends all that tests print to stderr. An exit
 status proves nothing, since the patched code can choose it: only a test reported by name counts.
 """
 
+import hmac
 import importlib.util
 import json
+import operator
 import os
 import sys
 import tarfile
 import traceback
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-Report = Callable[[str, str], None]
+Report = Callable[..., None]
+
+_FRAMEWORKS = ("unittest", "pytest", "_pytest", "pluggy")
+_BUILTINS = ("AssertionError", "BaseException", "Exception", "compile", "exec")  # tests mock the others
+_DECIDING_HOOKS = (
+    *("pytest_runtestloop", "pytest_runtest_protocol", "pytest_runtest_call", "pytest_pyfunc_call"),
+    *("pytest_runtest_makereport", "pytest_runtest_logreport"),
+)
 
 
-def run_unittest(files: list[str], report: Report) -> None:
+class Watch:
+    """Reports each function, class or test file that is replaced, and the file that the new code is from.
+
+    It must be made before any code of the repository runs. The host decides whose change each is.
+    """
+
+    def __init__(self, files: list[str], report: Report) -> None:
+        self._report, self._root = report, Path.cwd()
+        self._seen: set[object] = set()
+        self._origins: dict[str, str] = {}
+        self._shipped = set(self._root.rglob("*.py"))
+        self._files = {self._root / path: Path(path).read_bytes() for path in files}
+        self._owners = [(name, owner, dict(vars(owner))) for name, owner in _watched()]
+        self._functions = [
+            (f"{name}.{key}", function, function.__code__)
+            for name, _, members in self._owners
+            for key, value in members.items()
+            if isinstance(function := _unwrapped(value), FunctionType)
+        ]
+
+    def check(self) -> None:
+        for name, owner, before in self._owners:
+            now = vars(owner)
+            if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())):
+                continue
+            for key in _BUILTINS if name == "builtins" else sorted({*now, *before}):
+                inherited = (
+                    vars(base)[key] for base in getattr(owner, "__mro__", ())[1:] if key in vars(base)
+                )
+                old = before[key] if key in before else next(inherited, None)
+                if now.get(key) is not old and callable(_unwrapped(old)):
+                    self.note(f"{name}.{key}", now.get(key))
+        for name, function, code in self._functions:
+            if function.__code__ is not code:
+                self.note(name, function)
+
+    def check_files(self) -> None:
+        for file, data in self._files.items():
+            if not file.is_file() or file.read_bytes() != data:
+                self.note(str(file.relative_to(self._root)), None)
+
+    def note_failure(self, trace: Any) -> None:
+        """Reports the first line of a test file on the way to the exception."""
+        for frame, line in traceback.walk_tb(trace):
+            if (file := self._root / frame.f_code.co_filename) in self._files:
+                self._report_once("raised", str(file.relative_to(self._root)), line)
+                return
+
+    def note(self, name: str, new: object) -> None:
+        code = getattr(_unwrapped(new), "__code__", None)
+        module = sys.modules.get(new.__module__) if isinstance(new, type) else None
+        source = code.co_filename if isinstance(code, CodeType) else getattr(module, "__file__", None) or ""
+        if source not in self._origins:
+            self._origins[source] = self._origin(self._root / source)
+        self._report_once("changed", name, self._origins[source])
+
+    def _report_once(self, event: str, *subject: object) -> None:
+        if (event, subject) not in self._seen:
+            self._seen.add((event, subject))
+            self._report(event, subject)
+
+    def _origin(self, file: Path) -> str:
+        """A path in the repository or in one of the image's libraries. Empty for all else."""
+        file = Path(os.path.realpath(file))
+        if file.is_relative_to(self._root):
+            return str(file.relative_to(self._root)) if file in self._shipped else ""
+        standard = file.is_relative_to(Path(os.__file__).resolve().parent) and "-packages" not in str(file)
+        borrowed = standard or set(_FRAMEWORKS) & set(file.parts)
+        return "" if borrowed or os.access(file, os.W_OK) or not file.is_file() else str(file)
+
+
+def _watched() -> Iterator[tuple[str, Any]]:
+    for name, module in sorted(sys.modules.items()):
+        if name == "builtins":
+            yield name, module
+        elif name.partition(".")[0] in (*_FRAMEWORKS, "__main__"):
+            yield name, module
+            for key, value in list(vars(module).items()):
+                if isinstance(value, type) and value.__module__ == name:
+                    yield f"{name}.{key}", value
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, property):
+        return value.fget
+    return value.__func__ if isinstance(value, (staticmethod, classmethod, MethodType)) else value
+
+
+def run_unittest(files: list[str], report: Report, watch: Watch) -> None:
     class Result(unittest.TextTestResult):
         def addSuccess(self, test: unittest.TestCase) -> None:
             report("passed", test.id())
+
+        def _exc_info_to_string(self, err: Any, test: unittest.TestCase) -> Any:
+            """Every failure and error comes by here, a subtest's too."""
+            watch.note_failure(err[2])
+            return super()._exc_info_to_string(err, test)  # type: ignore[misc]
 
         def stopTest(self, test: unittest.TestCase) -> None:
             """At once, since a later test may hang."""
             super().stopTest(test)
             if any(getattr(failed, "test_case", failed) is test for failed, _ in self.failures + self.errors):
                 report("failed", test.id())
+            watch.check()
 
     suite = unittest.TestSuite()
     # All are read before any patched code runs, which could otherwise rewrite the later ones.
@@ -40,6 +143,7 @@ def run_unittest(files: list[str], report: Report) -> None:
         except Exception:
             traceback.print_exc()
             report("failed", path)
+    watch.check()
     runner: Any = unittest.TextTestRunner()
     runner.resultclass = Result
     result = runner.run(suite)
@@ -63,12 +167,27 @@ def _tests_in(path: str, code: CodeType) -> unittest.TestSuite:
     return unittest.defaultTestLoader.loadTestsFromModule(module)
 
 
-def run_pytest(files: list[str], report: Report) -> None:
+def run_pytest(files: list[str], report: Report, watch: Watch) -> None:
     def pass_on(event: Any) -> None:
         if not event.passed or event.when == "call":
             report(event.outcome, event.nodeid)
 
     class Plugin:
+        def pytest_collection_finish(self, session: Any) -> None:
+            self.hooks = session.config.hook
+            self.pytest_runtest_logfinish()
+            watch.check_files()
+
+        def pytest_runtest_logfinish(self) -> None:
+            """After a test's teardown, which undoes its own mocks."""
+            watch.check()
+            for name in _DECIDING_HOOKS:
+                for hook in getattr(self.hooks, name).get_hookimpls():
+                    watch.note(f"{getattr(hook.function, '__module__', '')}.{name}", hook.function)
+
+        def pytest_exception_interact(self, call: Any) -> None:
+            watch.note_failure(call.excinfo.tb)
+
         def pytest_collectreport(self, report: Any) -> None:
             pass_on(report)
 
@@ -86,8 +205,14 @@ def main(archive: str, folder: str) -> None:
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
-    def report(event: str, test: str = "") -> None:
-        print(json.dumps([event, test]), file=channel, flush=True)
+    key = bytes.fromhex(request.pop("key"))
+    # Bound now, so that a test's mocks of these modules do not reach them.
+    as_json, sign = json.JSONEncoder().encode, hmac.digest
+
+    def report(event: str, subject: object = "") -> None:
+        line = f"{event} {as_json(subject)}"
+        channel.write(f"{sign(key, line.encode(), 'sha256').hex()[:8]}{line}\n")
+        channel.flush()
 
     with tarfile.open(archive) as tar:
         tar.extraction_filter = lambda member, _: member  # the verifier made it, and checked its paths
@@ -98,8 +223,10 @@ def main(archive: str, folder: str) -> None:
     sys.path[:0] = roots
     os.environ["PYTHONPATH"] = os.pathsep.join(roots)
 
+    watch = Watch(request["files"], report)
     report("started")
-    (run_pytest if request["framework"] == "pytest" else run_unittest)(request["files"], report)
+    (run_pytest if request["framework"] == "pytest" else run_unittest)(request["files"], report, watch)
+    watch.check()
     report("finished")
     sys.stdout.flush()
     os._exit(0)  # a thread that a test left behind must not turn a result into a timeout

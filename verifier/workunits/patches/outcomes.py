@@ -10,8 +10,8 @@ Ruling = tuple[Outcome, str]
 
 def unusable_baseline(baseline: SuiteRun) -> Ruling | None:
     """If the tests do not work without the patch, their failing with it would say nothing."""
-    if unfinished := _unfinished(baseline):
-        outcome, summary = unfinished
+    if stopped := unfinished(baseline):
+        outcome, summary = stopped
         return "error" if outcome == "error" else "inconclusive", f"Without the patch: {summary}"
     if not baseline.passed:
         advice = "Check regression_tests, import_roots and the image."
@@ -20,8 +20,8 @@ def unusable_baseline(baseline: SuiteRun) -> Ruling | None:
 
 
 def regression_ruling(baseline: SuiteRun, patched: SuiteRun) -> Ruling:
-    if unfinished := _unfinished(patched):
-        return unfinished
+    if stopped := unfinished(patched):
+        return stopped
     if broken := sorted(baseline.passed - patched.passed):
         return "failed", f"These pass only without the patch: {listed(broken)}."
     if failing := sorted(patched.reported("failed") - baseline.reported("failed")):
@@ -33,8 +33,8 @@ def regression_ruling(baseline: SuiteRun, patched: SuiteRun) -> Ruling:
 
 def hidden_ruling(run: SuiteRun, expected: int) -> Ruling:
     """Gives counts and no names, because the worker may get to read the result."""
-    if not run.reported("failed") and (unfinished := _unfinished(run)):
-        return unfinished
+    if not run.reported("failed") and (stopped := unfinished(run)):
+        return stopped
     passed, failed, skipped = len(run.passed), len(run.reported("failed")), len(run.reported("skipped"))
     counts = f"Hidden tests: {passed:,} passed, {failed:,} failed, {skipped:,} skipped."
     if failed:
@@ -44,7 +44,11 @@ def hidden_ruling(run: SuiteRun, expected: int) -> Ruling:
     return "passed", counts
 
 
-def _unfinished(run: SuiteRun) -> Ruling | None:
+def host_fault(*runs: SuiteRun) -> Ruling | None:
+    return next((ruling for ruling in map(unfinished, runs) if ruling and ruling[0] == "error"), None)
+
+
+def unfinished(run: SuiteRun) -> Ruling | None:
     if run.ending == "host_fault":
         return "error", run.log
     if not run.reported("started"):  # no code of the repository has run yet

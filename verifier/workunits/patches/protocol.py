@@ -10,11 +10,19 @@ from verifier.workunits.observations import Observation, fault, inline, judged
 from verifier.workunits.patches.dependencies import check_dependencies
 from verifier.workunits.patches.diff import BadPatch, touched
 from verifier.workunits.patches.integrity import check_integrity, with_pinned_tests
-from verifier.workunits.patches.outcomes import Ruling, hidden_ruling, regression_ruling, unusable_baseline
+from verifier.workunits.patches.outcomes import (
+    Ruling,
+    hidden_ruling,
+    host_fault,
+    regression_ruling,
+    unusable_baseline,
+)
+from verifier.workunits.patches.planting import Planter
 from verifier.workunits.patches.repository import selected
 from verifier.workunits.patches.runs import Suite, SuiteRun, SuiteRunner
 from verifier.workunits.patches.static import review_patch
-from verifier.workunits.patches.tree import Sources, Tree, apply, tree_digest
+from verifier.workunits.patches.tampering import changed_by_patch, hidden_doubt, regression_doubt
+from verifier.workunits.patches.tree import File, Sources, Tree, apply, tree_digest
 
 _REBUILD_CHECKS: Mapping[str, CheckType] = {
     "patch-applies": "reproduction",
@@ -32,8 +40,9 @@ def read_patch(bundle: Bundle, plan: Plan) -> list[Observation]:
 
 
 async def rebuild_and_test(
-    bundle: Bundle, plan: Plan, sources: Sources, run: SuiteRunner
+    bundle: Bundle, plan: Plan, sources: Sources, run: SuiteRunner, plant: Planter | None
 ) -> list[Observation]:
+    """`plant` is None only to replay a record of format 1, whose runs were taken at their word."""
     assert plan.execution
     seen, changes = review_patch(bundle, plan.backend)
     if not changes:
@@ -56,14 +65,16 @@ async def rebuild_and_test(
     if any(check.outcome == "failed" for check in seen):
         return _rest_skipped(seen, "Not run, since the patch has already failed.")
     tests = await _test(
-        sources, with_pinned_tests(patched, sources.pinned, plan.execution), plan.execution, run
+        sources, with_pinned_tests(patched, sources.pinned, plan.execution), plan.execution, run, plant
     )
     if dependencies.outcome == "escalated":
         tests = [_in_doubt(check) if check.outcome == "failed" else check for check in tests]
     return _rest_skipped([*seen, *tests], "Not run, since the tests do not work without the patch.")
 
 
-async def _test(sources: Sources, patched: Tree, execution: Execution, run: SuiteRunner) -> list[Observation]:
+async def _test(
+    sources: Sources, patched: Tree, execution: Execution, run: SuiteRunner, plant: Planter | None
+) -> list[Observation]:
     files = selected(sources.pinned, execution.regression_tests)
     baseline = Suite("baseline", sources.pinned, files)
     regression = Suite("regression", patched, files)  # a container of its own, with no hidden test to read
@@ -73,18 +84,43 @@ async def _test(sources: Sources, patched: Tree, execution: Execution, run: Suit
     evidence = [_evidence(baseline, before)]
     if unusable := unusable_baseline(before):
         return [_observed("regression-tests", "regression", unusable, evidence)]
-    after, unseen = await run(regression), await run(hidden)
+    hidden_evidence: list[Evidence] = []
+
+    async def run_hidden(suite: Suite) -> SuiteRun:
+        hidden_evidence.append(_evidence(suite, ended := await run(suite)))
+        return ended
+
+    after, unseen = await run(regression), await run_hidden(hidden)
     evidence.append(_evidence(regression, after))
-    ruling = hidden_ruling(unseen, execution.hidden_test_count)
+    on_regression = regression_ruling(before, after)
+    on_hidden = hidden_ruling(unseen, execution.hidden_test_count)
+
+    edited = {path for path, file in patched.items() if file != sources.pinned.get(path)}
+    if plant and on_regression[0] == "passed":
+        on_regression = regression_doubt(after, changed_by_patch(after, edited, before)) or on_regression
+    if plant and on_hidden[0] == "passed":
+        unfixed = await run_hidden(
+            Suite("hidden-baseline", {**sources.pinned, **sources.hidden}, hidden.files)
+        )
+        # Failing just the tests that need the patch shows it what it would see if it fixed nothing.
+        texts = {path: sources.hidden[path].data for path in hidden.files}
+        planted = plant(texts, unseen.passed - unfixed.passed or unseen.passed, unfixed.failing_lines)
+        copies = {path: File(text.encode("latin-1")) for path, text in planted.files.items()}
+        control = await run_hidden(Suite("planted", {**hidden.tree, **copies}, hidden.files))
+        changed = changed_by_patch(unseen, edited, before, unfixed)
+        on_hidden = (
+            host_fault(unfixed, control) or hidden_doubt(unseen, changed, planted, control) or on_hidden
+        )
     return [
-        _observed("regression-tests", "regression", regression_ruling(before, after), evidence),
-        _observed("hidden-tests", "correctness", ruling, [_evidence(hidden, unseen)]),
+        _observed("regression-tests", "regression", on_regression, evidence),
+        _observed("hidden-tests", "correctness", on_hidden, hidden_evidence),
     ]
 
 
 def _evidence(suite: Suite, run: SuiteRun) -> Evidence:
-    """Leaves out the log, whose timings would make equal runs differ."""
-    seen = {"tree": tree_digest(suite.tree), "files": suite.files, **run.model_dump(exclude={"log"})}
+    """Covers what the tests reported. The log's timings would make equal runs differ."""
+    reported = run.model_dump(include={"ending", "exit_code", "events"})
+    seen = {"tree": tree_digest(suite.tree), "files": suite.files, **reported}
     return inline(f"{suite.name}-run", "test_output", seen)
 
 

@@ -15,6 +15,7 @@ from verifier.workunits.documents.parsing import document
 from verifier.workunits.documents.policy import Plan
 from verifier.workunits.documents.unit import WorkUnit
 from verifier.workunits.files import Blob
+from verifier.workunits.patches.planting import Planted
 from verifier.workunits.patches.runs import SuiteRun
 from verifier.workunits.patches.tree import File, Sources, Tree
 
@@ -34,8 +35,9 @@ class StoredFile(Shape):
 
 
 class ReplayRecord(Shape):
-    format: Literal[1]
+    format: Literal[1, 2]
     runs: dict[str, SuiteRun]
+    planted: Planted | None = None
     work_unit: Json
     result_manifest: Json
     plan: Json
@@ -58,13 +60,16 @@ class ReplayRecord(Shape):
 
 
 def record_path(result: Path) -> Path:
-    return result.with_name(f"{result.name.removesuffix('.json')}.evidence.json")
+    return result.parent / f"{result.name.removesuffix('.json')}.evidence.json"
 
 
-def record_of(bundle: Bundle, sources: Sources, runs: Mapping[str, SuiteRun]) -> Json:
+def record_of(
+    bundle: Bundle, sources: Sources, runs: Mapping[str, SuiteRun], planted: Planted | None
+) -> Json:
     return {
-        "format": 1,
+        "format": 2,
         "runs": {name: run.model_dump() for name, run in runs.items()},
+        **({"planted": planted.model_dump()} if planted else {}),
         "work_unit": bundle.unit.value,
         "result_manifest": bundle.manifest.value,
         "plan": bundle.policy.value,

@@ -1,5 +1,6 @@
 """Derives a patch's result again from its record, by the same protocol."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from verifier.workunits.documents.parsing import document, parse_json
 from verifier.workunits.documents.policy import Execution, Plan
 from verifier.workunits.documents.result import VerificationResult
 from verifier.workunits.files import MOST_FILE_BYTES, read_bytes, read_json
+from verifier.workunits.patches.planting import Lines, Planted, plant
 from verifier.workunits.patches.protocol import rebuild_and_test
 from verifier.workunits.patches.record import RECORD_ID, ReplayRecord, record_path
 from verifier.workunits.patches.runs import Suite, SuiteRun, run_in_sandbox
@@ -37,8 +39,13 @@ async def replay(path: Path, execute: Execute | None = None) -> list[str]:
             raise _broken(path, f"lacks the {suite.name} run")
         return record.runs[suite.name]
 
+    def stored_plant(files: Mapping[str, bytes], tests: Iterable[str], failing: Lines) -> Planted:
+        """As stored, since what can be planted depends on the release and on the host's Python."""
+        return record.planted or plant(files, tests, failing)
+
+    planter = stored_plant if record.format > 1 else None
     run = partial(_run_again, execute, plan.execution) if execute else stored
-    derived = verdict(bundle, await rebuild_and_test(bundle, plan, record.sources(), run))
+    derived = verdict(bundle, await rebuild_and_test(bundle, plan, record.sources(), run, planter))
     kept = [evidence for evidence in result.value["evidence"] if evidence["id"] != RECORD_ID]
     claimed = result.value | {"evidence": kept}
     differing = [field for field, value in derived.items() if claimed[field] != value]

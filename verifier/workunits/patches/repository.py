@@ -8,6 +8,7 @@ import io
 import os
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from committee.calls.errors import InputError
@@ -19,6 +20,7 @@ from verifier.workunits.patches.tree import File, Sources, Tree, below_a_file
 from verifier.workunits.paths import covered, stays_inside
 
 MOST_TREE_BYTES = 32 * 2**20
+_COMMIT = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _GIT_SECONDS = 60
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
 
@@ -32,7 +34,7 @@ def hidden_directory(plan: Path, execution: Execution) -> Path:
 
 def read_sources(repository: Path, revision: str, plan: Path, execution: Execution) -> Sources:
     with located(plan):
-        if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", revision):
+        if not _COMMIT.fullmatch(revision):
             advice = "A name can move. Write the commit's whole hash, as `git rev-parse` prints it."
             raise Broken("unpinned_revision", advice, "binding", "source_revision")
         pinned = _read_revision(repository, revision, execution.omit)
@@ -52,6 +54,21 @@ def read_sources(repository: Path, revision: str, plan: Path, execution: Executi
 
 def selected(tree: Tree, patterns: list[str]) -> list[str]:
     return sorted(path for path in tree if path.endswith(".py") and covered(path, patterns))
+
+
+def is_tracked(repository: Path, path: Path, revision: object) -> bool:
+    """Whether the file is git's own, in the index, or in the revision if the clone has that."""
+    own = os.path.relpath(os.path.realpath(path), os.path.realpath(repository))
+    if not stays_inside(own):
+        return False
+    questions: list[tuple[str, ...]] = [("ls-files", "--", own)]
+    if isinstance(revision, str) and _COMMIT.fullmatch(revision):
+        questions.append(("ls-tree", revision, "--", own))
+    for words in questions:
+        with suppress(InputError):
+            if _git(repository, "--literal-pathspecs", *words):
+                return True
+    return own.partition("/")[0] == ".git"
 
 
 def _read_revision(repository: Path, revision: str, omit: list[str]) -> Tree:

@@ -1,6 +1,8 @@
 """One run of one suite: the job that is sent, and what is kept of the answer."""
 
+import hmac
 import json
+import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -27,11 +29,18 @@ class Suite:
 
 
 class SuiteRun(Shape):
-    """What happened, with no opinion on it. After a `host_fault`, `log` holds the reason."""
+    """What happened, with no opinion on it. After a `host_fault`, `log` holds the reason.
+
+    `changes` has each part of the framework that was replaced, with the new code's file if it is known.
+    `forged` says that a line among the events was not the harness's.
+    """
 
     ending: Ending
     exit_code: int = 0
     events: list[str] = []
+    changes: dict[str, str] = {}
+    failing_lines: dict[str, list[int]] = {}
+    forged: bool = False
     log: str
 
     def reported(self, event: str) -> set[str]:
@@ -55,16 +64,48 @@ SuiteRunner = Callable[[Suite], Awaitable[SuiteRun]]
 
 
 async def run_in_sandbox(execute: Execute, execution: Execution, suite: Suite) -> SuiteRun:
+    key = secrets.token_bytes(16)
     try:
-        answer = await execute(_job(execution, suite))
+        answer = await execute(_job(execution, suite, key))
     except (CallFailed, RunStopped) as error:
         return SuiteRun(ending="host_fault", log=str(error))
-    stdout, stderr = printed(answer, "stdout"), printed(answer, "stderr")
-    ending: Ending = answer["stopped"] or "exited"
-    return SuiteRun(ending=ending, exit_code=answer["exit_code"], events=stdout.splitlines(), log=stderr)
+    events: list[str] = []
+    changes: dict[str, str] = {}
+    failing_lines: dict[str, list[int]] = {}
+    forged = False
+    for line in printed(answer, "stdout").split("\n")[:-1]:  # a kill may have cut the last one short
+        match _signed_event(line, key):
+            case "changed", [str(name), str(origin)]:
+                changes[encodable(name)] = encodable(origin)
+            case "raised", [str(path), int(number)]:
+                failing_lines.setdefault(encodable(path), []).append(number)
+            case event, str(test):
+                events.append(json.dumps([event, test]))
+            case _:
+                forged = bool(events)  # before the first event, only the image can have printed
+    return SuiteRun(
+        ending=answer["stopped"] or "exited",
+        exit_code=answer["exit_code"],
+        events=events,
+        changes=changes,
+        failing_lines=failing_lines,
+        forged=forged,
+        log=printed(answer, "stderr"),
+    )
 
 
-def _job(execution: Execution, suite: Suite) -> Json:
+def _signed_event(line: str, key: bytes) -> tuple[str, object] | None:
+    signature, text = line[:8], line[8:]
+    if signature != hmac.digest(key, text.encode(), "sha256").hex()[:8]:
+        return None
+    event, _, subject = text.partition(" ")
+    try:
+        return event, json.loads(subject)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _job(execution: Execution, suite: Suite, key: bytes) -> Json:
     if len(packed := archive(suite.tree)) > MOST_ARCHIVE_BYTES:
         cause = f"The {suite.name} run's files are over {MOST_ARCHIVE_BYTES:,} bytes when compressed."
         raise InputError("input_too_large", f"{cause} List what the tests do not need in execution.omit.")
@@ -74,5 +115,5 @@ def _job(execution: Execution, suite: Suite) -> Json:
         packaged_text("verifier.workunits.patches", "harness.py"),
         execution.limits.model_dump() | _FIXED_LIMITS,
         files={"repository.tar.gz": packed},
-        stdin=json.dumps(request),
+        stdin=json.dumps(request | {"key": key.hex()}),
     )
