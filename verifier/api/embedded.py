@@ -56,6 +56,8 @@ class Embedded:
 
     async def aclose(self) -> None:
         """Send nothing more, keep the replies still on their way, and let go of everything."""
+        if self._loop.is_forked:  # all of it is the parent's
+            return
         self._closed = True
         try:
             if self._session:

@@ -201,3 +201,14 @@ async def test_mistakes_are_raised_before_any_call(make, server):
         await make().review(" ", "Q")
 
     assert server.requests == []
+
+
+async def test_a_forked_child_is_refused_and_closes_nothing_of_its_parents(server, monkeypatch):
+    async with Verifier("compatible:judge", base_url=server.url, profile="single-v1") as v:
+        with monkeypatch.context() as in_a_child:
+            in_a_child.setattr("os.getpid", lambda: 1)
+            with pytest.raises(InputError, match="wrong_process"):
+                await v.review("Problem.", "Proof.")
+            await v.aclose()
+
+        assert ((await v.review("Problem.", "Proof.")).valid, len(server.requests)) == (True, 1)

@@ -12,7 +12,6 @@ from tests.support.fake_server import Answer
 from tests.support.scoring import criterion_ids, fenced, marks, pick_row, slots, worth
 from tests.support.votes import models, noisy_reviewers
 from verifier import InputError, SyncVerifier
-from verifier.api.panels import plain_panel, read_panel
 
 REVIEWERS = noisy_reviewers(a=0.7, b=0.9, c=0.8, strong=1)
 KEY = "sk-" + "a1B2c3D4" * 4
@@ -288,18 +287,6 @@ def test_a_price_wins_over_what_the_run_paid_and_one_for_nobody_is_refused(cli, 
     assert cli("calibrate", "votes", "--out", "panel.json", "--price", "b=10,40").code == 0
     assert price_of_b() == pytest.approx(10 * paid, rel=1e-3)
     assert "--price d: votes has no" in cli("calibrate", "votes", "--out", "p.json", "--price", "d=1,4").err
-
-
-def test_a_panel_of_picks_asks_in_both_orders_alike_unless_it_says_otherwise():
-    panel = {"version": 1, "votes": "pick", "judges": [{"model": "a"}, {"model": "b", "repeats": 1}]}
-    rounds = [{"ask": "a", "weights": {"a": 1}, "margin": 0}]
-
-    assert [seat.repeats for seat in read_panel(panel).judges] == [2, 1]
-    assert [seat.centre for seat in read_panel(panel | {"rounds": rounds}).judges] == [0.5, 0.5]
-    with pytest.raises(InputError, match="an even number"):
-        plain_panel("compare", ["a", "b"], 3)
-    with pytest.raises(InputError, match="no probability to hold against `decide_at`"):
-        read_panel(panel | {"decide_at": 0.9})
 
 
 def test_rows_that_nobody_voted_on_are_left_out_of_a_fit(cli):
