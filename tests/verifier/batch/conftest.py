@@ -11,11 +11,11 @@ def read(server, tmp_path, monkeypatch):
     """The checked rows of a file, which is written first if its content is given."""
     monkeypatch.chdir(tmp_path)
 
-    def rows(name, content=None, task="review", **options):
+    def rows(name, content=None, task="review", scale=None, **options):
         if content is not None:
             Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
         judging = {"model": "compatible:judge", "base_url": server.url}
-        judging |= {} if task == "review" else {"criteria": "correctness"}
+        judging |= {} if task == "review" else {"criteria": "correctness", "scale": scale}
         reader = make_plan(task, judging, {}, None).task
         with staged_rows(reader, InputOptions(Path(name), **options)) as staged:
             return list(staged)

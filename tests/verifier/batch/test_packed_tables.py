@@ -284,7 +284,7 @@ def test_parquet_gives_the_values_that_json_would(read):
     }
     parquet.write_table(pyarrow.table(columns), "rows.data", row_group_size=2)
 
-    first, second, third = read("rows.data", task="grade")
+    first, second, third = read("rows.data", task="grade", scale="0..10")
 
     run = [[["user", "Go."]], [["command", "ls"]], []]
     assert (first.id, first.label, second.label, third.label) == (str(2**62 + 1), 1.1, None, None)

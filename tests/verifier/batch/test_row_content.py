@@ -155,6 +155,21 @@ def test_a_footer_is_no_empty_answer(read, footer, message):
         read("rows.csv", f"id,problem,answer,label\na,P,A\n{footer}\n", task="grade")
 
 
+@pytest.mark.parametrize("judges", [(), ("--model", "compatible:other")])
+def test_a_row_whose_run_cannot_be_read_is_an_error_in_every_output(cli, server, judges):
+    server.respond = by_worth
+    runs = [[{"images": ["/elsewhere.png"]}], "worth 5", KEY]
+    rows = [{"problem": "P", "answer": run, "label": 5, "team": "a"} for run in runs]
+    options = ("--task", "grade", "--criteria", "correctness", "--scale", "0..10", "--by", "team", *judges)
+
+    assert cli.batch(rows, *options, "--dry-run").code == 0
+    ran = cli.batch(rows, *options)
+
+    assert ran.error_codes == ["file_refused", None, "secret_found"]
+    assert [cli(*words).code for words in (["audit", "run"], ["diff", "run", "run"])] == [0, 0]
+    assert cli("export", "run", "--out", "rows.csv").code == 0
+
+
 def test_half_a_pair_in_the_bytes_of_a_table_affects_no_other_row(read):
     rows = read("rows.csv", "problem,proof\nP,Q\ud83d\nP,R\n".encode(errors="surrogatepass"))
 
