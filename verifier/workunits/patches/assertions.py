@@ -41,8 +41,8 @@ def falsified(body: Sequence[ast.stmt], lines: Collection[int], random: Random) 
     def is_elsewhere(statement: ast.stmt) -> bool:
         return not any(statement.lineno <= line <= (statement.end_lineno or 0) for line in lines)
 
-    statements = sorted(list(_always_run(body))[::-1], key=is_elsewhere)
-    changes = (_change(statement, random) for statement in statements)
+    last_first = list(_always_run(body))[::-1]
+    changes = (_change(statement, random) for statement in sorted(last_first, key=is_elsewhere))
     return next(filter(None, changes), None)
 
 
