@@ -22,9 +22,7 @@ from committee.providers.models import ModelSettings, open_models
 from committee.scheduling.live import Engine, LiveRun
 from committee.scheduling.scheduler import Caller
 from verifier.batch.basis import Basis
-from verifier.batch.budget import Limits as Limits
-from verifier.batch.budget import budget_in_force, reprice, scheduler_for
-from verifier.batch.budget import check_prices as check_prices
+from verifier.batch.budget import Limits, budget_in_force, check_prices, reprice, scheduler_for
 from verifier.batch.defaults import defaults_in
 from verifier.batch.known_models import note_models
 from verifier.batch.memory import Memory, TaskOf

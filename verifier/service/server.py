@@ -22,7 +22,8 @@ from verifier.api.interrupts import stop_signals
 from verifier.api.plan import host_settings, run_directory
 from verifier.api.remote.link import TOKEN_VARIABLE
 from verifier.api.tasks import Tasks
-from verifier.batch.session import Limits, Session
+from verifier.batch.budget import Limits
+from verifier.batch.session import Session
 from verifier.service.app import make_app
 from verifier.service.catalogue import Catalogue
 from verifier.service.clients import Clients

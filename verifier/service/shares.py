@@ -9,7 +9,8 @@ from committee.calls.money import NANO
 from committee.calls.usage import Tally
 from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
-from verifier.batch.session import Session, check_prices
+from verifier.batch.budget import check_prices
+from verifier.batch.session import Session
 from verifier.service.clients import Grant
 from verifier.service.shapes import Refused, Spending
 
