@@ -144,6 +144,19 @@ def test_a_repository_too_large_to_send_is_refused_until_the_bulk_is_omitted(pat
     assert "runner_unavailable" in patch.edit({"plan.execution.omit": ["data/"]}).verify(*NO_RUNNER).said
 
 
+@pytest.mark.parametrize(
+    ("path", "applies"), [("docs/old.py", False), ("docs/old.py/below.py", False), ("docs/new.py", True)]
+)
+def test_a_patch_cannot_create_a_file_that_was_only_omitted(patch, cli, path, applies):
+    cli.write("repository/docs/old.py", "old\n")
+    revision = example["commit"]("repository")
+    patch.edit({"plan.binding.source_revision": revision, "manifest.provenance.source_revision": revision})
+    patch.edit({"plan.execution.omit": ["docs/"]}).submit(GOOD + diff(path, "new\n")).verify(*NO_RUNNER)
+
+    assert ("patch-applies" not in patch.not_passed) == applies
+    assert cli("work-unit", "replay", "--result", "result.json").code == 0
+
+
 def test_tests_that_were_not_allowed_to_run_give_no_pass(patch):
     assert patch.verify().decision == ("inconclusive", "insufficient_evidence")
     assert "Give --repository" in patch.said

@@ -49,7 +49,7 @@ async def rebuild_and_test(
         return _rest_skipped(seen, "Not run, since the patch cannot be read.")
     pinned = inline("pinned-tree", "artifact_hash", tree_digest(sources.pinned))
     try:
-        patched = apply(changes, sources.pinned)
+        patched = apply(changes, sources.pinned, sources.omitted)
     except BadPatch as problem:
         faults = [fault("correctness", str(problem), bundle.artifact.locator)]
         seen.append(judged("patch-applies", "reproduction", "", faults, pinned))
@@ -84,13 +84,8 @@ async def _test(
     evidence = [_evidence(baseline, before)]
     if unusable := unusable_baseline(before):
         return [_observed("regression-tests", "regression", unusable, evidence)]
-    hidden_evidence: list[Evidence] = []
-
-    async def run_hidden(suite: Suite) -> SuiteRun:
-        hidden_evidence.append(_evidence(suite, ended := await run(suite)))
-        return ended
-
-    after, unseen = await run(regression), await run_hidden(hidden)
+    after, unseen = await run(regression), await run(hidden)
+    hidden_evidence = [_evidence(hidden, unseen)]
     evidence.append(_evidence(regression, after))
     on_regression = regression_ruling(before, after)
     on_hidden = hidden_ruling(unseen, execution.hidden_test_count)
@@ -99,18 +94,17 @@ async def _test(
     if plant and on_regression[0] == "passed":
         on_regression = regression_doubt(after, changed_by_patch(after, edited, before)) or on_regression
     if plant and on_hidden[0] == "passed":
-        unfixed = await run_hidden(
-            Suite("hidden-baseline", {**sources.pinned, **sources.hidden}, hidden.files)
-        )
+        unpatched = Suite("hidden-baseline", {**sources.pinned, **sources.hidden}, hidden.files)
+        unfixed = await run(unpatched)
         # Failing just the tests that need the patch shows it what it would see if it fixed nothing.
         texts = {path: sources.hidden[path].data for path in hidden.files}
         planted = plant(texts, unseen.passed - unfixed.passed or unseen.passed, unfixed.failing_lines)
         copies = {path: File(text.encode("latin-1")) for path, text in planted.files.items()}
-        control = await run_hidden(Suite("planted", {**hidden.tree, **copies}, hidden.files))
-        changed = changed_by_patch(unseen, edited, before, unfixed)
-        on_hidden = (
-            host_fault(unfixed, control) or hidden_doubt(unseen, changed, planted, control) or on_hidden
-        )
+        falsified = Suite("planted", {**hidden.tree, **copies}, hidden.files)
+        control = await run(falsified)
+        hidden_evidence += [_passes(unpatched, unfixed), _passes(falsified, control)]
+        doubt = hidden_doubt(unseen, changed_by_patch(unseen, edited, before, unfixed), planted, control)
+        on_hidden = host_fault(unfixed, control) or doubt or on_hidden
     return [
         _observed("regression-tests", "regression", on_regression, evidence),
         _observed("hidden-tests", "correctness", on_hidden, hidden_evidence),
@@ -121,6 +115,12 @@ def _evidence(suite: Suite, run: SuiteRun) -> Evidence:
     """Covers what the tests reported. The log's timings would make equal runs differ."""
     reported = run.model_dump(include={"ending", "exit_code", "events"})
     seen = {"tree": tree_digest(suite.tree), "files": suite.files, **reported}
+    return inline(f"{suite.name}-run", "test_output", seen)
+
+
+def _passes(suite: Suite, run: SuiteRun) -> Evidence:
+    """For a run that is meant to fail. Its tracebacks may reach the output limit, at no fixed moment."""
+    seen = {"tree": tree_digest(suite.tree), "passed": sorted(run.passed)}
     return inline(f"{suite.name}-run", "test_output", seen)
 
 

@@ -45,6 +45,7 @@ class ReplayRecord(Shape):
     logs: dict[str, StoredBlob]
     pinned: dict[RelativePath, StoredFile]
     hidden: dict[RelativePath, StoredFile]
+    omitted: list[str] = []
 
     def bundle(self, name: Path) -> Bundle:
         logs = {locator: _blob(stored) for locator, stored in self.logs.items()}
@@ -56,7 +57,7 @@ class ReplayRecord(Shape):
         )
 
     def sources(self) -> Sources:
-        return Sources(_tree(self.pinned), _tree(self.hidden))
+        return Sources(_tree(self.pinned), _tree(self.hidden), self.omitted)
 
 
 def record_path(result: Path) -> Path:
@@ -77,6 +78,7 @@ def record_of(
         "logs": {locator: _stored_blob(blob) for locator, blob in bundle.candidate.logs.items()},
         "pinned": _stored_tree(sources.pinned),
         "hidden": _stored_tree(sources.hidden),
+        "omitted": list(sources.omitted),
     }
 
 

@@ -37,7 +37,7 @@ def read_sources(repository: Path, revision: str, plan: Path, execution: Executi
         if not _COMMIT.fullmatch(revision):
             advice = "A name can move. Write the commit's whole hash, as `git rev-parse` prints it."
             raise Broken("unpinned_revision", advice, "binding", "source_revision")
-        pinned = _read_revision(repository, revision, execution.omit)
+        pinned, omitted = _read_revision(repository, revision, execution.omit)
         hidden = _read_folder(hidden_directory(plan, execution))
         for field, tree, place in (
             ("regression_tests", pinned, "the pinned revision"),
@@ -49,7 +49,7 @@ def read_sources(repository: Path, revision: str, plan: Path, execution: Executi
         if path := below_a_file({**pinned, **hidden}):
             advice = f"{path} would lie below a file of the same tree. Move the hidden tests."
             raise Broken("invalid_document", advice, "execution", "hidden_directory")
-    return Sources(pinned, hidden)
+    return Sources(pinned, hidden, omitted)
 
 
 def selected(tree: Tree, patterns: list[str]) -> list[str]:
@@ -71,13 +71,14 @@ def is_tracked(repository: Path, path: Path, revision: object) -> bool:
     return own.partition("/")[0] == ".git"
 
 
-def _read_revision(repository: Path, revision: str, omit: list[str]) -> Tree:
+def _read_revision(repository: Path, revision: str, omit: list[str]) -> tuple[Tree, list[str]]:
     listing = _git(repository, "ls-tree", "-r", "-z", "--long", "--full-tree", f"{revision}^{{commit}}")
-    entries = []
+    entries, omitted = [], []
     for line in listing.decode(errors="surrogateescape").split("\0")[:-1]:
         description, _, path = line.partition("\t")
         mode, kind, name, size = description.split()
         if kind != "blob" or covered(path, omit):  # a submodule's files are not in this repository
+            omitted.append(encodable(path))
             continue
         if encodable(path) != path or not stays_inside(path) or not size.isdigit():
             advice = f"The revision's {shortened(path)} cannot be rebuilt. List it here."
@@ -92,7 +93,7 @@ def _read_revision(repository: Path, revision: str, omit: list[str]) -> Tree:
     for path, mode, _, length in entries:
         objects.readline()  # each object has a line before it and a newline after it
         tree[path] = File(objects.read(length + 1)[:-1], mode)
-    return tree
+    return tree, omitted
 
 
 def _read_folder(folder: Path) -> Tree:

@@ -27,9 +27,10 @@ class Sources:
 
     pinned: Tree
     hidden: Tree
+    omitted: Sequence[str] = ()  # the revision's paths that `pinned` leaves out
 
 
-def apply(changes: Sequence[Change], pinned: Tree) -> Tree:
+def apply(changes: Sequence[Change], pinned: Tree, omitted: Sequence[str] = ()) -> Tree:
     """Hunks must fit exactly where they say, because the patch claims this very revision."""
     gone = {change.old for change in changes if not change.copied}
     tree = {path: file for path, file in pinned.items() if path not in gone}
@@ -38,13 +39,13 @@ def apply(changes: Sequence[Change], pinned: Tree) -> Tree:
         if before is None or before.mode == SYMLINK:
             raise BadPatch(f"{change.old} is not a regular file of the pinned revision.")
         data = _patched(before.data, change.hunks, change.old or change.new)
-        if change.new in tree:
+        if change.new in tree or change.new in omitted:
             raise BadPatch(f"{change.new} is created, but the pinned revision has it.")
         if change.new:
             tree[change.new] = File(data, change.mode or before.mode)
         elif data:
             raise BadPatch(f"{change.old} is deleted, but not all of its lines are.")
-    if path := below_a_file(tree):
+    if path := below_a_file(dict.fromkeys(omitted, File(b"")) | tree):
         raise BadPatch(f"{path} would lie below a file or a symlink.")
     return tree
 
