@@ -63,7 +63,9 @@ class Bundle:
         """A later option replaces an earlier one."""
         documents = ("--work-unit", "work-unit.json", "--result-manifest", "manifest.json")
         rest = ("--candidate-root", "candidate", "--policy", "plan.json", "--output", "result.json")
-        return self.cli("work-unit", "verify", *documents, *rest, *options)
+        words = (*documents, *rest, *options)
+        given = dict(zip(words[::2], words[1::2], strict=True))
+        return self.cli("work-unit", "verify", *(word for pair in given.items() for word in pair))
 
     def verify(self, *options):
         """Every result of every test is held against the published schema, and against the exit status."""
