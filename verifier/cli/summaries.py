@@ -26,7 +26,7 @@ def closing_summary(
     if summary["counts"]["ok"] < summary["rows"] and not is_undone:
         lines += [("Next", "The same command again keeps every answer, and asks only for the rest.")]
     if directory:
-        undone = " stay as they were, since this start obtained no answer" * is_undone
+        undone = " stay as they were, since this start judged no row" * is_undone
         lines += [("Results", f"{directory / RESULTS} and {SUMMARY}{undone}")]
     if report:
         lines += [("Report", str(report))]

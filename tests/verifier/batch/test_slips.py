@@ -60,6 +60,36 @@ def test_so_does_any_start_that_obtains_no_answer(cli, server, slip):
     assert cli("audit", "run").code == 0
 
 
+def test_so_does_a_mistyped_model_beside_answers_of_another_run(cli, server):
+    server.respond = knowing_one_model
+    cli.batch(proofs(3), out="other")
+    first = cli.batch(proofs(3), *SINGLE).rows
+
+    slip = cli.batch(proofs(3), *SINGLE, "--reuse", "other", model="compatible:jugde")
+
+    assert (slip.code, slip.rows) == (2, first)
+
+
+def test_so_does_a_mistyped_voter_beside_one_that_answers(cli, server):
+    server.respond = knowing_one_model
+    first = cli.batch(proofs(3), *SINGLE).rows
+
+    slip = cli.batch(proofs(3), *SINGLE, "--model", "compatible:jugde")
+
+    assert slip.summary["usage"]["calls"] > 3
+    assert (slip.code, [row["result"] for row in slip.rows]) == (2, [row["result"] for row in first])
+    assert cli("audit", "run").code == 0
+
+
+def test_the_answers_of_a_start_that_judged_no_row_are_not_paid_for_again(cli, server):
+    cli.batch(proofs(1), *SINGLE)
+    assert cli.batch(proofs(1), "--max-calls", "2").statuses == ["ok"]
+    assert len(server.requests) == 2
+
+    assert cli.batch(proofs(1), "--max-calls", "100").code == 0
+    assert len({json.dumps(asked.body) for asked in server.requests}) == len(server.requests) > 2
+
+
 def test_a_start_that_needs_no_answer_still_changes_the_results(cli):
     cli.batch(proofs(3), *SINGLE)
     ran = cli.batch([row | {"label": True} for row in proofs(2)], *SINGLE)
