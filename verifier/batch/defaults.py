@@ -101,6 +101,8 @@ class Defaults:
             return False  # and `new` keeps its own spelling of a number
         if key in _MAY_BE_BUILT_IN and not (key == "rules" and key in task.chosen):
             return self._is_same_builtin(old, new)
+        if key == "temperature" and new is None:
+            return False  # only logprobs have one of ours, so the user gave this one and has dropped it
         names = (f"{task.name} {key}", key)
         was_default = any((name, digest(old)) in self._known for name in names)
         return is_setting and _is_default(key, new, task.chosen) and was_default

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.command import SINGLE, number_of, proofs
 from tests.support.fake_server import Answer, FakeServer, by_the_script, error
+from tests.support.scoring import ONE, by_worth, pick_row
 from verifier import InputError, RunStopped, Verifier
 
 
@@ -166,6 +167,22 @@ async def test_the_library_does_not_pay_again_for_an_address_either(server, tmp_
         with pytest.raises(RunStopped, match="address_changed"):
             await review(moved.url)
         assert (await review(moved.url, keep_answers=True), moved.requests) == (first, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "row"),
+    [
+        (("--task", "grade"), {"problem": "P.", "answer": "A.", "criteria": ONE}),
+        (("--task", "compare", "--mode", "discrete"), pick_row(0.2, 0.7)),
+    ],
+)
+def test_a_dropped_temperature_is_not_taken_for_a_default(cli, server, flags, row):
+    server.respond = by_worth
+    cli.batch([row], *flags, "--temperature", "1")
+    server.requests.clear()
+
+    assert cli.batch([row], *flags).code == 0
+    assert {asked.body.get("temperature") for asked in server.requests} == {None}
 
 
 def billing(asked):
