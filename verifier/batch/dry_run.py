@@ -15,7 +15,7 @@ from committee.calls.scope import untagged
 from committee.journal.interface import History
 from committee.journal.reader import Reader
 from verifier.batch.memory import Memory
-from verifier.batch.rows import Row
+from verifier.batch.selection import Selection, would_drop
 from verifier.batch.survey import Survey
 from verifier.tasks.task import Planned, Task
 
@@ -38,7 +38,7 @@ class Forecast:
 
 async def forecast(
     task: Task[Any],
-    rows: Iterable[Row],
+    rows: Selection,
     models: Mapping[str, Model],
     earlier: Reader | None,
     own: Reader | None,
@@ -55,7 +55,9 @@ async def forecast(
         history.results = own.results(row.id) if own else []
         if await seen.survey.recall(memory, task, row, history, models):
             continue
-        _, run = await seen.survey.replay(task, row, history, models)
+        result, run = await seen.survey.replay(task, row, history, models)
+        if row.id in rows.kept and (run.missing or not result):
+            raise would_drop(row)
         if not run.missing:
             continue
         seen.first_prompt = seen.first_prompt or next(iter(run.missing.values())).prompt

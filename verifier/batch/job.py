@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from committee.calls.errors import RunStopped
-from committee.calls.text import shortened
 from committee.journal.interface import History, RowRecord
 from committee.journal.reader import Reader
 from committee.journal.undo import Undo
 from committee.journal.writer import Writer
 from verifier.batch.outputs import Outputs, remove_stale_files, restore_outputs, write_outputs
 from verifier.batch.rows import Row, RowResult
-from verifier.batch.selection import Selection
+from verifier.batch.selection import Selection, would_drop
 from verifier.batch.session import Session, row_record
 from verifier.batch.survey import Survey
 from verifier.tasks.task import Task
@@ -105,7 +104,7 @@ class BatchJob:
             except RunStopped as stop:
                 self.stop(stop)
         if record.status == "pending" and row.id in self._rows.kept:
-            self.stop(_would_drop(row))
+            self.stop(would_drop(row))
         self._finished[row.index] = record.status != "pending"
         self.failed += record.status == "error"
         return self._session.basis.stamped(record, self._task, row)
@@ -127,14 +126,6 @@ class BatchJob:
     async def _count(self, row: RowResult[Any]) -> None:
         self.done += row.status != "pending"
         self.failed += row.status == "error"
-
-
-def _would_drop(row: Row) -> RunStopped:
-    return RunStopped(
-        "results_left_out",
-        f"--limit or --sample leaves out {shortened(row.id, 60)!r}, which was finished here under other "
-        "settings or with other text. To try a change on a few rows, name a new directory with --out.",
-    )
 
 
 def _enlist(rows: list[Row], records: list[RowRecord], writer: Writer) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from committee.calls.errors import RunStopped
+from committee.calls.text import shortened
 from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
 from verifier.batch.rows import Row
 from verifier.tasks.task import RowReader
@@ -35,3 +37,11 @@ def with_finished(
             kept = {row.id for row in whole if row.id in others}
             return Selection(whole, len(ids | kept), ids | kept, kept)
     return Selection(chosen, chosen.count)
+
+
+def would_drop(row: Row) -> RunStopped:
+    return RunStopped(
+        "results_left_out",
+        f"--limit or --sample leaves out {shortened(row.id, 60)!r}, which was finished here under other "
+        "settings or with other text. To try a change on a few rows, name a new directory with --out.",
+    )

@@ -28,7 +28,7 @@ from verifier.batch.known_models import as_known
 from verifier.batch.memory import Memory
 from verifier.batch.outputs import REPORT, RESULTS, SUMMARY
 from verifier.batch.reading.columns import find_column
-from verifier.batch.reading.staging import InputOptions, StagedRows, staged_rows
+from verifier.batch.reading.staging import InputOptions, staged_rows
 from verifier.batch.selection import Selection, with_finished
 from verifier.batch.session import Session
 from verifier.batch.waves import WaveJob
@@ -87,11 +87,11 @@ def run_batch(options: Mapping[str, Any], source: InputOptions, run: RunOptions)
             check_can_pass(plan.task, rows)
         earlier = stack.enter_context(read_journal(run.reuse)) if run.reuse else None
         allow_sockets()
-        if run.dry_run:
-            return run_interruptibly(_dry_run, plan, rows, run, earlier, on_the_loop)
         with _journal_of(run.out) as own:
             check_judges_take(plan, own)
             selection = with_finished(rows, own.finished_ids() if own else iter(()), plan.task, source, stack)
+        if run.dry_run:
+            return run_interruptibly(_dry_run, plan, selection, run, earlier, on_the_loop)
         log.info("Sent to judges: %s. Withheld: %s.", *columns_of(rows))
         return run_interruptibly(_run, plan, selection, run, earlier, on_the_loop)
 
@@ -136,14 +136,13 @@ def _journal_of(directory: Path) -> Iterator[Reader | None]:
 
 
 async def _dry_run(
-    plan: Plan[Any], rows: StagedRows, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
+    plan: Plan[Any], rows: Selection, run: RunOptions, earlier: Reader | None, stack: AsyncExitStack
 ) -> int:
     async with stack:
         models = await open_models(plan.task.judges, replace(plan.models, needs_keys=False), stack)
         unpriced = [name for name, model in models.items() if not model.dearest]
         check_prices(plan.limits.budget, unpriced)
         own = stack.enter_context(_journal_of(run.out))
-        check_judges_take(plan, own)
         memory = Memory(plan.task_of, own.defaults() if own else ())
         task = memory.continuing(plan.task, own.setups() if own else ())
         models = as_known(models, own) if own else models

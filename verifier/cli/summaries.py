@@ -9,6 +9,7 @@ from committee.calls.text import shortened
 from verifier.batch.dry_run import LIKELY_OUTPUT_TOKENS, Forecast
 from verifier.batch.outputs import RESULTS, SUMMARY
 from verifier.batch.reading.staging import StagedRows
+from verifier.batch.selection import Selection
 from verifier.report.figures import counted, group_line, some_rows, task_lines
 
 _CHANGES_SHOWN = 30
@@ -96,10 +97,10 @@ def columns_of(rows: StagedRows) -> tuple[str, str]:
 
 
 def dry_run_summary(
-    rows: StagedRows, seen: Forecast, unpriced: Sequence[str], *, in_waves: bool = False
+    rows: Selection, seen: Forecast, unpriced: Sequence[str], *, in_waves: bool = False
 ) -> str:
     survey = seen.survey
-    sent, withheld = columns_of(rows)
+    sent, withheld = columns_of(rows.staged)
     cost = (
         f"likely ${seen.likely.nanos / NANO:,.2f}, guessing up to {LIKELY_OUTPUT_TOKENS:,} tokens a reply; "
         f"at worst ${seen.worst.nanos / NANO:,.2f}{', at batch prices' * in_waves}"

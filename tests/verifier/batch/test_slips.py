@@ -121,6 +121,16 @@ def test_a_trial_of_other_settings_on_a_few_rows_is_sent_elsewhere(cli, server):
     assert "results_left_out" in ran.out
 
 
+def test_a_dry_run_with_a_limit_says_what_the_run_would(cli):
+    cli.batch(proofs(8), *SINGLE)
+    flags = (*SINGLE, "--limit", "2", "--dry-run")
+    assert "8, of which 8 are finished" in cli.batch(proofs(8), *flags).out
+
+    refused = cli.batch(proofs(8), *flags, model="compatible:other")
+    assert refused.code == 2
+    assert "results_left_out" in refused.err
+
+
 def test_a_new_port_stops_the_run_and_one_flag_keeps_the_answers(cli):
     first = cli.batch(proofs(3)).rows
     with FakeServer() as moved:
