@@ -12,6 +12,11 @@ _KEY_BLOCK = (
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[\s\S]{0,200}?[A-Za-z0-9+/]{16})"
     r"(?:(?:(?!-----)[\s\S]){0,16000}-----END [A-Z ]{0,40}-----|(?:(?:\s|\\[nr])+[A-Za-z0-9+/=]{16,})+)"
 )
+# What is assigned to a name that ends in "api key": long, and of both letters and digits.
+_ASSIGNED = (
+    r"[\\\"' ]{0,4}[=:][\\\"' ]{0,4}"
+    r"(?P<secret>(?=[\w-]{0,80}[A-Za-z0-9]{20})(?=[\w-]{0,80}\d[A-Za-z]+\d)[\w-]{24,})"
+)
 # Each begins with a literal, which the search skips to. `secret` marks the part to mask, if not all.
 _PATTERNS = tuple(
     (kind, re.compile(pattern, re.ASCII))
@@ -23,6 +28,11 @@ _PATTERNS = tuple(
         # Not the end of "task-" or "risk-". Other letters may end a colour code or an escape such as `\n`.
         ("an API key", r"sk-(?<![aeiou]sk-)(?=[\w-]{0,80}[A-Za-z0-9]{16})[\w-]{20,}"),
         ("an API key", r"sk_(?:live|test)_[A-Za-z0-9]{16,}"),
+        ("an API key", r"gsk_[A-Za-z0-9]{40,}"),
+        ("an API key", r"xai-[A-Za-z0-9]{40,}"),
+        ("an API key", rf"api[_-]?[kK]ey{_ASSIGNED}"),
+        ("an API key", rf"A(?:PI|pi)[_-]?K(?:EY|ey){_ASSIGNED}"),
+        ("a password in a header", r"uthorization[\\\"': ]{1,8}Basic +(?P<secret>[A-Za-z0-9+/]{16,}=*)"),
         ("a Google key", r"AIza[\w-]{35,}"),
         ("an AWS key", r"A[KS]IA[A-Z0-9]{16}\b"),
         ("an AWS key", r"secret_access_key[\\\"' ]{0,4}[=:][\\\"' ]{0,4}(?P<secret>[A-Za-z0-9+/]{40})"),
@@ -31,7 +41,7 @@ _PATTERNS = tuple(
         ("a GitLab token", r"glpat-[\w-]{20,}"),
         ("a Hugging Face token", r"hf_[A-Za-z0-9]{30,}"),
         ("a Slack token", r"xox[abeprs]-[A-Za-z0-9-]{10,}"),
-        ("a password in an address", r"://[\w.%-]{1,64}:(?P<secret>[^\s/@:$<>{}*\[\]\\\"']{6,128})@"),
+        ("a password in an address", r"://[\w.%-]{0,64}:(?P<secret>(?![$*])[^\s/@:<>{}\[\]\\\"']{6,128})@"),
     )
 )
 # Quicker than each in turn on a short text, and slower on a long one.
@@ -46,6 +56,8 @@ _FILLER = (
 _PLACEHOLDER = re.compile(
     r"(?i:(?:sk[-_](?:proj-|ant-(?:api\d\d-)?|live_|test_)?|gh._|github_pat_|glpat-|hf_|xox.-|AIza|A[KS]IA)?"
     rf"(?:{_FILLER}[-_.]?){{1,8}}(?:1|123)?)|\S+EXAMPLE(?:KEY)?|%\(\w+\)s|%[A-Z_]+%|\.+"
+    # As the manuals of HTTP encode "username:password" and "Aladdin:open sesame".
+    r"|dXNlcm5hbWU6cGFzc3dvcmQ=|dXNlcjpwYXNzd29yZA==|QWxhZGRpbjpvcGVuIHNlc2FtZQ==|\w{0,8}\*{3,}\w{0,8}"
 )
 # In megabytes of base64, something looks like a key by chance.
 _IMAGE = re.compile(r"data:[\w/.+-]{1,40};base64,[A-Za-z0-9+/]++=*")

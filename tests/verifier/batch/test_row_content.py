@@ -198,6 +198,13 @@ def test_an_answer_that_its_file_could_not_hold_fails_alone(cli, server):
         "amqp://me:changeme@host",
         "sk-" + "x" * 40,
         "xoxb-your-bot-token",
+        "redis://:password@localhost",
+        "postgres://app:$DB_PASSWORD@db",
+        "postgres://app:hu****2x@db",
+        "OPENAI_API_KEY=" + "x" * 32,
+        "api_key = load_the_key_of_region_2_from_settings()",
+        "api_key=DefaultOAuth2CredentialProvider()",
+        "Authorization: Basic dXNlcm5hbWU6cGFzc3dvcmQ=",
         "AKIAIOSFODNN7" + "EXAMPLE",
     ],
 )
@@ -205,7 +212,28 @@ def test_a_placeholder_is_no_secret(text):
     assert Screen().passed(text) == text
 
 
-@pytest.mark.parametrize("password", ["hunter2x", "password-9fK2q", "Tr0ub4dor", "correcthorsebattery"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "redis://:{}@cache:6379",
+        "AZURE_OPENAI_API_KEY={}",
+        "x-api-key: {}",
+        '"apiKey": "{}"',
+        "Authorization: Basic {}",
+    ],
+)
+def test_a_secret_with_no_prefix_is_known_by_its_place(form):
+    assert Screen().masked(form.format("a1B2c3D4" * 4)) == form.format("[REDACTED]")
+
+
+@pytest.mark.parametrize("prefix", ["gsk_", "xai-"])
+def test_other_providers_keys_are_known_by_their_prefixes(prefix):
+    assert Screen().masked(f"With {prefix}{'a1B2c3D4' * 7}.") == "With [REDACTED]."
+
+
+@pytest.mark.parametrize(
+    "password", ["Tr0u$b4*dor", "hunter2x", "password-9fK2q", "Tr0ub4dor", "correcthorsebattery"]
+)
 def test_a_real_password_is_one_on_any_host(password):
     assert Screen().masked(f"postgres://user:{password}@localhost/db") == ADDRESS.replace(
         "password", "[REDACTED]"
