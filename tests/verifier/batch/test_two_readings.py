@@ -40,6 +40,11 @@ def test_the_right_answer_is_not_graded_for_the_models(cli, server):
         ("grade", {"answer": "4", "Model Output": ""}, {}),
         ("grade", {"answer": 4, "prediction": 5}, {}),
         ("grade", {"answer": ["4", "four"], "completions": ["5"]}, {}),
+        ("grade", {"answer": "4", "gpt-4o_response": "5"}, {}),
+        ("grade", {"answer": "4", "Llama-3.1-8B answer": "5"}, {}),
+        ("grade", {"answer": "4", "final_response": "5"}, {}),
+        ("grade", {"answer": "4", "response_a": "5"}, {}),
+        ("grade", {"answer": "4", "assistant": "So 5."}, {}),
         ("review", {"proof": "Q", "generated_proof": "R"}, {}),
         ("track", {"steps": ["a"], "messages": [{"role": "user", "content": "b"}]}, {}),
         ("select", {"candidates": ["a", "b"], "responses": ["c", "d"]}, {}),
@@ -48,7 +53,7 @@ def test_the_right_answer_is_not_graded_for_the_models(cli, server):
     ],
 )
 def test_two_columns_that_could_hold_the_models_work_are_refused(read, task, row, options):
-    with pytest.raises(InputError, match=f"ambiguous_column: .* --field .*={[*row][1]} or"):
+    with pytest.raises(InputError, match=f"ambiguous_column: .* --field .*={[*row][1]}'? or"):
         read("rows.jsonl", json.dumps({"problem": "P", **row}), task=task, **options)
 
 
@@ -59,6 +64,7 @@ def test_two_columns_that_could_hold_the_models_work_are_refused(read, task, row
         ("grade", {"answer": "4", "response": "5"}, {"reference_solution": "response"}),
         ("grade", {"answer": "4", "attempt": 2, "steps": "12", "output_tokens": 9, "gold_answer": "5"}, {}),
         ("review", {"proof": "Q", "answer": "4", "solution": "R", "prediction": "valid", "output": True}, {}),
+        ("grade", {"answer": "4", "gpt4_judge_response": "Right.", "expected_output": "5"}, {}),
         ("track", {"steps": ["a"], "output": "b", "messages": 3}, {}),
     ],
 )

@@ -1,6 +1,7 @@
 """Other columns that may hold what a model wrote. In many data sets, `answer` is the right answer."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 from committee.calls.text import plain_name
@@ -10,7 +11,16 @@ _WHOSE = (
     "(?:model|llm|lm|ai|assistant|agent|policy|student|candidate|generated|gen|predicted|pred|sampled|raw)"
 )
 _OUTPUT = "(?:response|resp|completion|output|generation|rollout|reply|replie|submission|attempt)"
-_ANY_OUTPUT = f"(?:{_WHOSE}?{_OUTPUT}(?:text)?|{_WHOSE}(?:answer|solution|proof|report|text))s?[0-9]?"
+# A model by its name, as in `gpt-4o_response`, but not its opinion of the work, as in `gpt4_judge_output`.
+_MODEL = (
+    "(?!.*(?:judge|grade|eval|critic|review|gold|reference))"
+    "(?:(?:chat)?gpt|o[0-9]|claude|gemini|gemma|llama|qwen|deepseek|mistral|grok|r1)[a-z0-9.]*"
+)
+_AUTHOR = f"(?:{_WHOSE}|{_MODEL})"
+_ANY_OUTPUT = (
+    f"(?:(?:{_AUTHOR}|final|full)?{_OUTPUT}(?:text)?|{_AUTHOR}(?:answer|solution|proof|report|text))s?[0-9ab]?"
+    "|assistant"
+)
 _RUN = f"{_WHOSE}?(?:steps|messages|trajectory|traj|transcript|conversations?)"
 _FINAL = f"{_WHOSE}?(?:prediction|pred)s?|(?:extracted|parsed|submitted)answers?|filteredresps"
 
@@ -18,7 +28,7 @@ _OF_AN_ANSWER = re.compile(f"{_ANY_OUTPUT}|{_RUN}|{_FINAL}|solution|candidate")
 _RIVALS = {
     "answer": _OF_AN_ANSWER,
     "candidate": re.compile(f"{_OF_AN_ANSWER.pattern}|answer"),  # which may be only its author's name
-    "proof": re.compile(f"(?!(?:predicted|pred)answer){_ANY_OUTPUT}"),
+    "proof": re.compile(f"(?!(?:predicted|pred)answer)(?:{_ANY_OUTPUT})"),
     "report": re.compile(_ANY_OUTPUT),
     "candidates": re.compile(_ANY_OUTPUT),
 }
@@ -46,7 +56,8 @@ def could_stand_for(name: str, own: object, column: str, value: object) -> bool:
 
 
 def ambiguity(where: str, field: str, column: str, rival: str) -> str:
+    other, own = (shlex.quote(f"{field}={name}") for name in (rival, column))
     return (
         f"{where}: both {column!r} and {rival!r} could hold what is to be judged. "
-        f"Say which with --field {field}={rival} or --field {field}={column}, or rename the other column."
+        f"Say which with --field {other} or --field {own}, or rename the other column."
     )
