@@ -79,7 +79,7 @@ def gathered(entries: Sequence[object]) -> Sequence[object]:
     words = [name for name, _ in others if _LEVEL_NAME.fullmatch(_first_words(name))]
     are_words = len(words) > 1 and all(name in words or _ABOUT.fullmatch(name) for name, _ in others)
     names = [name for name, _ in others]
-    if are_words or names == [*"ABCDF"] or _numbered_scale("\n".join(names)):
+    if are_words or _are_grades(names) or _numbered_scale("\n".join(names)):
         raise Broken("invalid_criteria", f"These seem to be levels, and not criteria. {_ADVICE}")
     for name, text in others:
         if _SETTING.fullmatch(name) and re.fullmatch(r"[-\d.\u2013 to]+", text):
@@ -104,6 +104,13 @@ def gathered(entries: Sequence[object]) -> Sequence[object]:
         raise Broken("invalid_criteria", f"These may be the levels of a scale, or criteria. {advice}")
     by_mark = {mark: f"{label.text}\n{text}".strip() for label, text in levels for mark in label.marks}
     return [{"name": titles[0] if titles else "Overall", "description": "".join(about), "levels": by_mark}]
+
+
+def _are_grades(names: Sequence[str]) -> bool:
+    """Letters that skip to F, as no list of criteria would, or marks that are spelled out."""
+    said = {name.strip().lower() for name in names}
+    are_letters = "f" in said and "e" not in said and all(re.fullmatch(r"[a-df][+-]?", it) for it in said)
+    return len(said) > 1 and (are_letters or said <= {"zero", "one", "two", "three", "four", "five"})
 
 
 def _name_and_text(entry: object) -> tuple[str, str]:

@@ -210,6 +210,8 @@ async def test_a_prometheus_rubric_is_one_criterion_on_its_own_scale(make):
         {"Tone": "Kind?", "Length": "Short?", "score 1": "Rude", "score 2": "Warm"},
         {"Excellent": "All of it", "Good": "Most", "Poor": "None"},
         {"pass": "Right", "fail": "Wrong"},
+        {"A": "All of it", "B": "Most", "C": "Some", "F": "None"},
+        {"zero": "None", "one": "Some", "two": "All"},
         {"Tone": "Kind?", "max_score": 5},
         ["0. None of it", "1. Some", "2. All"],
         "## Criteria\n### Tone\nKind?\n## Levels\n1. Rude\n2. Warm",
@@ -218,7 +220,7 @@ async def test_a_prometheus_rubric_is_one_criterion_on_its_own_scale(make):
         "## Criteria\n### Excellent (5)\nAll\n### Poor (1)\nNone",
         "## Criteria\n### Tone\nKind?\n## Scoring\n- 1: Rude\n- 5: Warm",
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_levels_that_may_be_criteria_are_refused(given):
     with pytest.raises(InputError, match=r"levels|respell"):
