@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from committee.calls.shapes import Broken
-from tests.support.scoring import ONE, fenced
+from tests.support.scoring import ONE, by_worth, fenced
 from verifier import InputError
 from verifier.scoring.evidence.intake import Intake
 
@@ -122,6 +122,35 @@ def test_labels_and_bookkeeping_are_not():
     assert read([said("assistant", "", plan={"next": "b", "score": 3})]) == [
         ['narration: plan: {"next": "b"}']
     ]
+
+
+def test_the_arguments_of_an_action_and_the_details_of_an_error_are_no_labels():
+    click = {"tool": "click", "target": "#delete"}
+    run = [
+        said("assistant", "", action=click, plan={"args": click}),
+        said("tool", "", error_detail="Denied."),
+    ]
+
+    (action, plan), result = read(run)
+
+    assert ("#delete" in action, "#delete" in plan, result) == (True, True, ["output: error_detail: Denied."])
+
+
+@pytest.mark.parametrize(
+    "run",
+    [{"steps": ["Add."], "answer": 4}, {"steps": [], "solution": "4"}, [said("assistant", "", answer="4")]],
+)
+def test_an_answer_in_a_run_is_neither_dropped_nor_taken_for_the_models(cli, server, run):
+    server.respond = by_worth
+    named = {"steps": ["Add."], "final_answer": "worth 3", "answer": "GOLD"}
+
+    ran = cli.batch(
+        [{"problem": "P", "answer": one, "criteria": ONE} for one in (run, named)], "--task", "grade"
+    )
+
+    assert (ran.error_codes, ran.rows[1]["result"]["score"]) == (["invalid_step", None], 3)
+    assert "`final_answer`" in ran.rows[0]["error"]["message"]
+    assert "GOLD" not in server.requests[0].user
 
 
 def test_a_wrapper_adds_to_the_first_and_the_last_step():

@@ -7,6 +7,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from committee.calls.shapes import Broken
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -30,6 +32,11 @@ _BOOKKEEPING = _words(
     "version weight mask internal type object source role view events detail effort phase caller seed "
     "epoch split tags"
 )
+# These hold what the agent did. Inside them, `target` or `expected` is an argument and no label.
+_DEEDS = _words("action actions command commands call calls args arguments params parameters input")
+# The `detail` or the `info` of one of these is what the agent saw.
+_SEEN = _words("error errors exception traceback stderr stdout")
+_DETAILS = _words("detail info type")
 _ALSO_BOOKKEEPING = ("model_name", "provider_name", "agent_name", "encrypted_content")
 _ENDINGS = ("status", "finish_reason", "stop_reason")
 _CUT_SHORT = ("length", "max_tokens", "content_filter", "refusal", "incomplete", "interrupted")
@@ -42,8 +49,19 @@ def other_keys(
 ) -> Iterator[tuple[str, object]]:
     """The keys, beside those that were `read`, that hold something that the agent did or saw."""
     for key, value in given.items():
-        if key not in read and not is_unset(value) and _is_evidence(str(key), value, of_tool):
-            yield str(key), value if of_tool else _without_labels(value, 0)
+        if key in read or is_unset(value):
+            continue
+        if not of_tool and str(key).lower() in ("answer", "solution") and "final_answer" not in given:
+            advice = "Call it `final_answer` to have it judged, or `gold_answer` to withhold it."
+            raise Broken("invalid_step", f"`{key}` may be the model's or the right one. {advice}")
+        if _is_evidence(str(key), value, of_tool):
+            yield str(key), value if of_tool or _is_deed(key) else _without_labels(value, 0)
+
+
+def _is_deed(key: object) -> bool:
+    # A bare `input` may be a whole sample, with its target.
+    words = _words_of(str(key))
+    return bool(words) and words[-1] in _DEEDS and words != ["input"]
 
 
 def is_unset(value: object) -> bool:
@@ -56,7 +74,7 @@ def _is_evidence(key: str, value: object, of_tool: bool) -> bool:
         return str(value).lower() not in _WENT_WELL if of_tool else str(value).lower() in _CUT_SHORT
     if key.startswith("_") or key in _ALSO_BOOKKEEPING or not _LABELS.isdisjoint(words):
         return False
-    if words and words[-1] in _BOOKKEEPING:
+    if words and words[-1] in _BOOKKEEPING and (words[-1] not in _DETAILS or _SEEN.isdisjoint(words)):
         return False
     if of_tool:
         return not (value is True and key in ("success", "ok"))
@@ -71,7 +89,9 @@ def _words_of(key: str) -> list[str]:
 def _without_labels(value: object, depth: int) -> object:
     if isinstance(value, Mapping) and depth < _DEEPEST:
         kept = {key: item for key, item in value.items() if _LABELS.isdisjoint(_words_of(str(key)))}
-        return {key: _without_labels(item, depth + 1) for key, item in kept.items()}
+        return {
+            key: item if _is_deed(key) else _without_labels(item, depth + 1) for key, item in kept.items()
+        }
     if isinstance(value, list | tuple) and depth < _DEEPEST:
         return [_without_labels(item, depth + 1) for item in value]
     return value
