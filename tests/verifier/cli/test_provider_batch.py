@@ -71,7 +71,7 @@ def test_a_committee_gives_its_live_results_in_a_wave_a_stage_at_half_the_price(
     live = cli.batch(rows, *PRICED, model=model, out="live")
 
     dry = cli.batch(rows, *BATCHED, "--dry-run", model=model)
-    ran = cli.batch(rows, *BATCHED, "--max-concurrent-calls", 1, model=model)
+    ran = cli.batch(rows, *BATCHED, model=model)
 
     assert (ran.code, results(ran)) == (0, results(live))
     assert bodies(server.items) == bodies(server.requests)
