@@ -17,5 +17,5 @@ CREATE TABLE defaults (name TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (na
 -- The addresses at which a model keeps the answers that it gave at others, or the first digest of a program.
 CREATE TABLE known_models (model TEXT NOT NULL, mark TEXT NOT NULL, PRIMARY KEY (model, mark));
 
--- Models whose attempts are charged at a price that the user gave, and a digest of that price.
-CREATE TABLE given_prices (model TEXT PRIMARY KEY, digest TEXT NOT NULL);
+-- The prices that the user gave, in USD per million tokens. Each holds until another is given.
+CREATE TABLE given_prices (model TEXT PRIMARY KEY, input REAL NOT NULL, output REAL NOT NULL);

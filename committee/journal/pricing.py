@@ -1,10 +1,8 @@
 """Keeping the ledger at the prices that the user gives."""
 
 from collections.abc import Mapping
-from dataclasses import astuple
 
 from committee.calls.money import Price, Tokens
-from committee.calls.text import digest
 from committee.journal.reader import BILLED
 from committee.journal.writer import Writer
 
@@ -15,27 +13,28 @@ _ATTEMPTS = f"""
     ORDER BY number LIMIT 1000"""
 
 
-def update_prices(given: Mapping[str, Price], listed: Mapping[str, Price], writer: Writer) -> bool:
-    """Returns whether any attempt was charged anew. `listed` has the prices of the other models in use.
+def given_prices(writer: Writer) -> dict[str, Price]:
+    rows = writer.db.execute("SELECT model, input, output FROM given_prices")
+    return {model: Price.flat(*rates) for model, *rates in rows}
 
-    A given price may have been mistyped, so a new one, or the list's in its place, reprices every attempt
-    of its model. The list's own changes are real ones, and price only the attempts that had no price.
+
+def update_prices(
+    given: Mapping[str, Price], in_use: Mapping[str, Price], writer: Writer, *, anew: bool = False
+) -> bool:
+    """Returns whether any attempt was charged anew. `in_use` has the open models' prices, given or listed.
+
+    A given price may have been mistyped, so a new one reprices every attempt of its model, as `anew` makes
+    any do. The list's own changes are real ones, and price only the attempts that had no price.
     """
-    before = dict(writer.db.execute("SELECT model, digest FROM given_prices"))
-    unpriced, count = writer.unpriced_models(), 0
-    for model, price in {**listed, **given}.items():
-        now = digest(astuple(price)) if model in given else None
-        if (is_corrected := now != before.get(model)) or model in unpriced:
+    before, unpriced, count = {} if anew else given_prices(writer), writer.unpriced_models(), 0
+    for model, price in {**given, **in_use}.items():
+        if is_corrected := model in given and given[model] != before.get(model):
+            rates = given[model].tiers[0]
+            values = (model, rates.input, rates.output)
+            writer.db.execute("INSERT OR REPLACE INTO given_prices VALUES (?, ?, ?)", values)
+        if is_corrected or model in unpriced:
             count += _reprice(writer, model, price, every_attempt=is_corrected)
-            writer.db.execute("DELETE FROM given_prices WHERE model = ?", (model,))
-            if now:
-                writer.db.execute("INSERT INTO given_prices VALUES (?, ?)", (model, now))
     return count > 0
-
-
-def doubt_prices(writer: Writer) -> None:
-    """The next update then reprices every attempt that has a given price."""
-    writer.db.execute("UPDATE given_prices SET digest = ''")
 
 
 def _reprice(writer: Writer, model: str, live: Price, *, every_attempt: bool) -> int:

@@ -59,7 +59,7 @@ async def open_models(
         if name in targets:
             model = await _open(name, targets[name], settings, stack)
         else:
-            model = _sized(_priced(_own(name, settings), settings, None), settings.context_tokens)
+            model = _sized(priced(_own(name, settings), settings), settings.context_tokens)
         models[name] = replace(model, send=Tagging(name, model.send))
     return models
 
@@ -116,10 +116,11 @@ async def _open(name: str, target: Target, settings: ModelSettings, stack: Async
         address, keeps = target.shown_url(""), settings.keep_answers
         model = replace(model, address=address, identity_at=target.identity_at, keeps_answers=keeps)
     window = told.context_tokens or window or (tariff.context_tokens if tariff else None)
-    return _with_caution(_sized(_priced(model, settings, tariff), window), told)
+    return _with_caution(_sized(priced(model, settings, tariff), window), told)
 
 
-def _priced(model: Model, settings: ModelSettings, tariff: Tariff | None) -> Model:
+def priced(model: Model, settings: ModelSettings, tariff: Tariff | None = None) -> Model:
+    """At the price that was given for it, or else at the tariff's."""
     if given := settings.price_of(model.name):
         tariff = Tariff.fixed(given.with_cache_surcharge() if model.pays_to_cache else given)
     return replace(model, price=tariff.now, dearest=tariff.dearest) if tariff else model

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from committee.calls.errors import InputError
 from committee.calls.model import Model
 from committee.calls.money import Charge
-from committee.journal.pricing import update_prices
+from committee.journal.pricing import given_prices, update_prices
 from committee.journal.writer import Writer
 from committee.providers.models import ModelSettings
 from committee.scheduling.limits import Account
@@ -36,14 +36,20 @@ def check_prices(budget: Mapping[str, int], unpriced: Iterable[str]) -> None:
         )
 
 
-def reprice(models: Mapping[str, Model], settings: ModelSettings, writer: Writer) -> bool:
+def reprice(
+    models: Mapping[str, Model], settings: ModelSettings, writer: Writer, *, anew: bool = False
+) -> bool:
     """Returns whether the ledger changed. A price may be given for a model that is no longer in use."""
     prices = {name: model.dearest for name, model in models.items() if model.dearest}
     earlier = writer.models() if settings.prices else ()
-    given = {
-        name: prices.get(name, price) for name in {*prices, *earlier} if (price := settings.price_of(name))
-    }
-    return update_prices(given, prices, writer)
+    given = {name: price for name in {*prices, *earlier} if (price := settings.price_of(name))}
+    return update_prices(given, prices, writer, anew=anew)
+
+
+def with_remembered_prices(settings: ModelSettings, writer: Writer) -> ModelSettings:
+    """Or a resume that forgot --price would spend its budget at the listed one."""
+    remembered = {name: price for name, price in given_prices(writer).items() if not settings.price_of(name)}
+    return replace(settings, prices={**settings.prices, **remembered})
 
 
 def budget_in_force(limits: Limits, models: Mapping[str, Model], writer: Writer) -> dict[str, int]:

@@ -16,13 +16,21 @@ from committee.calls.text import canonical_json
 from committee.calls.usage import Tab
 from committee.journal.batches import take_over
 from committee.journal.interface import History, NoJournal, RowRecord, Status
+from committee.journal.reader import FILE_NAME
 from committee.journal.sqlite import SqliteJournal
 from committee.journal.writer import Writer
-from committee.providers.models import ModelSettings, open_models
+from committee.providers.models import ModelSettings, open_models, priced
 from committee.scheduling.live import Engine, LiveRun
 from committee.scheduling.scheduler import Caller
 from verifier.batch.basis import Basis
-from verifier.batch.budget import Limits, budget_in_force, check_prices, reprice, scheduler_for
+from verifier.batch.budget import (
+    Limits,
+    budget_in_force,
+    check_prices,
+    reprice,
+    scheduler_for,
+    with_remembered_prices,
+)
 from verifier.batch.defaults import defaults_in
 from verifier.batch.known_models import note_models
 from verifier.batch.memory import Memory, TaskOf
@@ -64,7 +72,8 @@ class Session:
     ) -> "Session":
         """With `task_of`, finished rows outlive a change of our own prompts and defaults."""
         models = await open_models(judges, settings, stack)
-        check_prices(limits.budget, [name for name, model in models.items() if not model.dearest])
+        if directory is None or not (directory / FILE_NAME).exists():  # which may remember a price
+            check_prices(limits.budget, [name for name, model in models.items() if not model.dearest])
         if directory is None:
             return cls(Engine(scheduler_for(limits.cap, limits.budget, Charge()), NoJournal(), models), None)
         journal = SqliteJournal(directory)
@@ -72,6 +81,8 @@ class Session:
         await journal.run(lambda writer: _check_engine(writer, directory, is_distributed))
         await journal.run(lambda writer: take_over(writer, can_collect=settings.collects_batches))
         models = await journal.run(partial(note_models, models))
+        settings = await journal.run(partial(with_remembered_prices, settings))
+        models = {name: priced(model, settings) for name, model in models.items()}
         is_repriced = await journal.run(partial(reprice, models, settings))
         budget = await journal.run(partial(budget_in_force, limits, models))
         await journal.run(lambda writer: writer.mark_outputs(are_stale=True))

@@ -25,7 +25,7 @@ def closing_summary(
 ) -> str:
     lines = _figures(summary)
     if summary["counts"]["ok"] < summary["rows"] and not is_undone:
-        lines += [("Next", "The same command again keeps every answer, and asks only for the rest.")]
+        lines += [("Next", "Fix what an error names. The same command then asks only for what is missing.")]
     if directory:
         undone = " stay as they were, since this start judged no row" * is_undone
         lines += [("Results", f"{directory / RESULTS} and {SUMMARY}{undone}")]

@@ -18,13 +18,12 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError, RunStopped
 from committee.calls.text import canonical_json
 from committee.journal.postgres.database import Database, open_database
-from committee.journal.pricing import doubt_prices
 from committee.providers.models import ModelSettings
 from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
 from verifier.api.judges import Deliver
 from verifier.api.tasks import task_of_setup
-from verifier.batch.budget import Limits, reprice
+from verifier.batch.budget import Limits, reprice, with_remembered_prices
 from verifier.batch.memory import TaskOf
 from verifier.batch.rows import Row, one_by_one
 from verifier.batch.session import Session
@@ -86,6 +85,7 @@ class DistributedSession(Session):
 
     async def take_over(self) -> None:
         """What an earlier start left at work is stopped, since this one may be for other rows or judges."""
+        self._settings = await self._journal.run(partial(with_remembered_prices, self._settings))
         known = await self._journal.run(lambda writer: writer.remote_run())
         self._run = known or uuid.uuid4().hex
         if not known:
@@ -102,8 +102,7 @@ class DistributedSession(Session):
         self._copier = Copier(self._database, self._journal, self._run)
         await self._copier.pull()
         if self.is_repriced:  # also what has only now been copied
-            await self._journal.run(doubt_prices)
-            await self._journal.run(partial(reprice, self.engine.models, self._settings))
+            await self._journal.run(partial(reprice, self.engine.models, self._settings, anew=True))
         self.engine.spent = await self._journal.run(lambda writer: writer.spent())
         self.engine.scheduler.host.charged = self.engine.spent.charged
 

@@ -212,15 +212,13 @@ def test_a_corrected_price_corrects_the_ledger(cli, server):
     assert {row["usage"]["cost_usd"] for row in ran.rows} == {0.002}
 
 
-def test_the_listed_price_takes_the_place_of_one_that_is_no_longer_given(cli, server):
-    server.respond, listed = billing, "openai:gpt-4o"
-    right = cli.batch(proofs(2), *SINGLE, model=listed, out="other").summary["usage"]["cost_usd"]
-    slip = cli.batch(proofs(2), *SINGLE, "--price", "gpt-4o=2500,10000", model=listed).summary["usage"]
+@pytest.mark.parametrize("model", ["openai:gpt-4o", "compatible:gpt-4o"])
+def test_a_resume_that_forgets_the_price_keeps_it(cli, server, model):
+    server.respond = billing
+    first = cli.batch(proofs(2), *SINGLE, "--price", "gpt-4o=2500,10000", model=model).summary
+    resumed = cli.batch(proofs(4), *SINGLE, "--max-cost", 1000, model=model).summary
 
-    assert (slip["cost_usd"], cli.batch(proofs(2), *SINGLE, model=listed).summary["usage"]["cost_usd"]) == (
-        7,
-        right,
-    )
+    assert [summary["usage"]["cost_usd"] for summary in (first, resumed)] == [7, 14]
 
 
 @pytest.mark.parametrize(
