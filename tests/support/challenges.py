@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from committee.calls.text import digest
-from tests.support.command import ROOT
+from tests.support.command import ROOT, overridden
 
 EXAMPLES = ROOT / "examples/challenges"
 DROP = object()
@@ -80,9 +80,8 @@ class Challenge:
 
     def simulate(self, *options):
         script = self.root / "script.json"
-        return self.cli(
-            "simulate", "--root", str(self.root), "--script", str(script), "--out", "sim.json", *options
-        )
+        usual = ("--root", self.root, "--script", script, "--out", "sim.json")
+        return self.cli("simulate", *overridden(usual, *options))
 
     def simulated(self, *options):
         """The dossier's data."""
@@ -91,8 +90,11 @@ class Challenge:
         return read("sim")["dossier"]["data"]
 
     def arguments(self, phase, *options):
+        return overridden(self._usual_arguments(phase), *options)
+
+    def _usual_arguments(self, phase):
         if phase == "intake":
-            return ["intake", "--root", str(self.root), "--out", "intake.json", *options]
+            return ["intake", "--root", str(self.root), "--out", "intake.json"]
         if phase == "finalize":
             inputs, outputs = (
                 [name for name in ARTIFACTS if Path(f"{name}.json").exists()],
@@ -101,12 +103,11 @@ class Challenge:
             return [
                 phase,
                 *(word for name in inputs + outputs for word in (f"--{name}", f"{name}.json")),
-                *options,
             ]
         out, inputs = PHASES[phase]
         address = ["--base-url", self.cli.server.url] if phase.startswith("review") else []
         given = [word for name in inputs for word in (f"--{name}", f"{name}.json")]
-        return [phase, *given, "--out", f"{out}.json", *address, *map(str, options)]
+        return [phase, *given, "--out", f"{out}.json", *address]
 
     def run(self, phase, *options):
         return self.cli(*self.arguments(phase, *options))

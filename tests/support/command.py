@@ -32,6 +32,14 @@ def number_of(asked):
     return int(asked.proof.split()[1].rstrip("."))
 
 
+def overridden(usual, *options):
+    """The words of `usual`, less each flag and value that `options` gives anew, and then `options`."""
+    usual, options = list(map(str, usual)), list(map(str, options))
+    for flag in {word for word in options if word.startswith("--")} & set(usual):
+        del usual[(place := usual.index(flag)) : place + 2]
+    return [*usual, *options]
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -12,7 +12,7 @@ from committee.providers.local.files import model_file
 from committee.providers.schemas import schema_to_send
 from committee.review.schemas import SOLE_REVIEW
 from tests.support.challenges import read
-from tests.support.command import SINGLE, TINY_MODEL, proofs
+from tests.support.command import SINGLE, TINY_MODEL, overridden, proofs
 from verifier import SyncVerifier
 
 KEY = "key-of-the-test-server"
@@ -48,7 +48,9 @@ def judge(cli, llama_cpp, monkeypatch):
     def run(provider, rows, *options, key=KEY):
         monkeypatch.setenv(f"LLMV_{provider.upper().replace('-', '_')}_API_KEY", key)
         address = ("--model", f"{provider}:tiny", "--base-url", llama_cpp)
-        return cli.batch(rows, *SINGLE, *address, "--max-output-tokens", 400, *options, model=None)
+        return cli.batch(
+            rows, *SINGLE, *address, *overridden(("--max-output-tokens", 400), *options), model=None
+        )
 
     return run
 

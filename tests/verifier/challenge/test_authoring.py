@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.challenges import DROP, EXAMPLES, Challenge, change, code_of, read
-from tests.support.command import ROOT
+from tests.support.command import ROOT, overridden
 from tests.support.schema_judge import accept, asking_for
 from verifier.api import files, git
 from verifier.challenge.authoring.starter import FILES
@@ -348,7 +348,7 @@ def test_github_keeps_what_is_the_authors_and_changes_nothing_the_second_time(fi
 def test_a_github_that_fails_changes_nothing(filled, cli, said, edits, flags):
     before = tree(filled.edit(edits).root)
 
-    ran = cli("github", "--root", "mine", *PIN, *flags)
+    ran = cli("github", "--root", "mine", *overridden(PIN, *flags))
 
     assert (ran.code, ran.err.startswith(f"llm-verifier: {said}")) == (2, True), ran.err
     assert tree(filled.root) == before

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.command import proofs
+from tests.support.command import overridden, proofs
 from tests.support.fake_server import Answer
 from tests.support.scoring import criterion_ids, fenced, marks, pick_row, slots, worth
 from tests.support.votes import models, noisy_reviewers
@@ -61,7 +61,7 @@ def fit(cli, server):
             == 0
         )
         server.requests.clear()
-        fitted = cli("calibrate", "votes", "--out", "panel.json", *map(str, limits))
+        fitted = cli("calibrate", "votes", *overridden(("--out", "panel.json"), *limits))
         assert fitted.code == 0, fitted.err
         return fitted
 

@@ -106,11 +106,12 @@ def test_each_dossier_of_a_batch_has_its_own_report_while_it_has_a_result(challe
     cli.batch("entries", "--task", "challenge", "--root", made.root)
     assert len(embedded(Path("run/dossiers/edited/report.html"))["overview"]["lines"]) == 1
     cli.write("entries/edited/proof.md", "Another.")
+    shutil.copytree("entries/kept", "entries/new")  # or the start would judge no row, and change nothing
     server.respond = lambda asked: error(400, "No.") if "Another." in asked.user else accept(asked)
 
     cli.batch("entries", "--task", "challenge", "--root", made.root)
 
-    assert [path.parent.name for path in Path("run/dossiers").rglob("report.html")] == ["kept"]
+    assert {path.parent.name for path in Path("run/dossiers").rglob("report.html")} == {"kept", "new"}
 
 
 def test_finalize_writes_a_report_and_leaves_none_that_is_stale(challenge, cli):

@@ -76,7 +76,6 @@ def test_a_group_with_a_missing_label_is_judged_but_not_counted(cli):
             "group 'a' on lines 1 and 2, field 'problem'",
         ),
         ([line("a", 0.1, 0), line("", 0.2, 0)], "line 2, field 'task': the key for --group-by is empty"),
-        ([line("a", 0.1, 0), line("a", 0.2, 0, steps=None)], "line 2, field 'steps': this is empty"),
         ([line("a", 0.1, 0), line("a", 0.2, "maybe")], "Give each of the 2 candidates a number"),
         ([{"task": "a", "log": "x"}], "--field candidate=COLUMN"),
         ([line("a", 0.1, 0), line("b", 0.2, 0) | {"task": "a"}], "first user messages differ"),

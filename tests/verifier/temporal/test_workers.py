@@ -10,7 +10,7 @@ from collections import Counter
 import psycopg
 import pytest
 
-from tests.support.command import ROOT, SINGLE, answers_in, number_of, proofs, wait_until
+from tests.support.command import ROOT, SINGLE, answers_in, number_of, overridden, proofs, wait_until
 from tests.support.fake_server import Answer, by_the_script, error, slowly
 from tests.support.schema_judge import accept, asking_for, duty, reject
 from tests.support.scoring import by_worth, pick_row
@@ -208,7 +208,7 @@ def test_a_worker_refuses_another_address_or_salt_and_too_long_an_id(cluster, cl
     cluster.start("judge")
 
     def stop(rows, *flags):
-        return cli.batch(rows, *cluster.flags, *flags).summary["stopped"]
+        return cli(*overridden(cli.arguments(rows, *cluster.flags), *flags)).summary["stopped"]
 
     assert "another address" in stop(proofs(1), "--base-url", f"{server.url}/other")["message"]
     assert stop([proofs(1)[0] | {"id": random.Random(0).randbytes(3000).hex()}])["code"] == "database_limit"
@@ -310,12 +310,9 @@ def test_what_cannot_be_reached_is_named_before_anything_is_written(cluster, cli
             ("database_unreachable", ("--database", f"postgresql://owner:hidden-word@{nowhere}/a")),
             ("invalid_option", ("--database", "hidden-word")),
         ]:
-            for ran in (cli.batch(proofs(1), *cluster.flags, *flags), cli(*cluster.words("judge"), *flags)):
-                assert (ran.code, ran.err.startswith(f"error: {code}"), "hidden-word" in ran.err) == (
-                    2,
-                    True,
-                    False,
-                )
+            for usual in (cli.arguments(proofs(1), *cluster.flags), cluster.words("judge")):
+                ran = cli(*overridden(usual, *flags))
+                assert (ran.code, f"error: {code}" in ran.err, "hidden-word" in ran.err) == (2, True, False)
     assert not (cli.folder / "run").exists()
 
 

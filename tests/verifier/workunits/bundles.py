@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jsonschema
 
-from tests.support.command import ROOT
+from tests.support.command import ROOT, overridden
 from verifier.workunits.digests import bytes_digest, canonical_digest
 from verifier.workunits.self_test import FIXTURES
 
@@ -63,9 +63,7 @@ class Bundle:
         """A later option replaces an earlier one."""
         documents = ("--work-unit", "work-unit.json", "--result-manifest", "manifest.json")
         rest = ("--candidate-root", "candidate", "--policy", "plan.json", "--output", "result.json")
-        words = (*documents, *rest, *options)
-        given = dict(zip(words[::2], words[1::2], strict=True))
-        return self.cli("work-unit", "verify", *(word for pair in given.items() for word in pair))
+        return self.cli("work-unit", "verify", *overridden((*documents, *rest), *options))
 
     def verify(self, *options):
         """Every result of every test is held against the published schema, and against the exit status."""
