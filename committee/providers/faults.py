@@ -29,6 +29,8 @@ _BAD_SETTING = re.compile(
     r"unsupported|not supported|does not support|unrecognized|unknown (name|field|param)|not permitted"
     r"|schema|response_format|temperature|reasoning.effort|max_(completion_|output_)?tokens"
 )
+# The model may have gone on working after whoever stood between gave up. Other errors cost nothing.
+_TIMEOUTS = (408, 504, 524)
 _STATUS_OF_TYPE = (
     ("overloaded", 529),
     ("rate_limit", 429),
@@ -69,15 +71,10 @@ def sort_error(error: ServerError, who: str, now: float) -> Fault:
         remedy,
         code,
         f"{who} answered HTTP {error.status}: {_reason(error.body).rstrip('.')}. {advice}".strip(),
-        billed=error.status >= 500 and not _turned_away(error),
+        billed=error.status in _TIMEOUTS,
         overloaded=will_retry and error.status in (429, 503, 529),
         retry_after=_retry_after(error, now) if will_retry else None,
     )
-
-
-def _turned_away(error: ServerError) -> bool:
-    """An overloaded server did no work. Charging for that would let a busy minute spend a night's budget."""
-    return error.status == 529 or (error.status == 503 and "overloaded" in error.body[:8000].lower())
 
 
 def _diagnose(status: int, text: str) -> tuple[Remedy, str, str]:

@@ -43,6 +43,8 @@ def sort(status, body="", **headers):
         (400, {"message": "input length and `max_tokens` exceed context limit: 198157 + 8192"}, FAIL),
         (429, {"message": "Request too large for m on tokens per min: Limit 30000, Requested 45000"}, FAIL),
         (503, "", RETRY),
+        (504, "", RETRY),
+        (524, "", RETRY),
         (413, "", FAIL),
         (422, "Something about this one request", FAIL),
     ],
@@ -50,7 +52,7 @@ def sort(status, body="", **headers):
 def test_each_error_has_its_remedy(status, error, remedy):
     fault = sort(status, {"error": error})
 
-    assert (fault.remedy, fault.billed) == (remedy, status >= 500 and "overloaded" not in str(error))
+    assert (fault.remedy, fault.billed) == (remedy, status in (408, 504, 524))
 
 
 def test_the_server_may_overrule_whether_to_retry():
