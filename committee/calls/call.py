@@ -54,6 +54,7 @@ class Prompt:
     """A system message, and a user message in blocks with the most widely shared first.
 
     Other calls repeat the system message and the first `shared` blocks, so those are worth caching.
+    Where those grow from call to call, the first `cached` are what the call before this one shared.
     An empty system message is not sent. `images` are `data:` URLs, and follow the text.
     """
 
@@ -61,6 +62,7 @@ class Prompt:
     user: tuple[Block, ...]
     shared: int = 0
     images: tuple[Block, ...] = ()
+    cached: int = 0
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -87,7 +89,7 @@ class Prompt:
         return sum(len(block.text) for block in self.blocks)
 
     def followed_by(self, text: str) -> "Prompt":
-        return Prompt(self.system, (*self.user, Block(text)), self.shared, self.images)
+        return Prompt(self.system, (*self.user, Block(text)), self.shared, self.images, self.cached)
 
 
 @dataclass(frozen=True, slots=True)

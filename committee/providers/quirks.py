@@ -1,5 +1,6 @@
 """How each provider differs from the others, as data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -23,7 +24,10 @@ class Quirks:
     takes_temperature: bool = True
     extra_fields: Mapping[str, Any] = field(default_factory=dict)
     takes_schema: bool = True
-    schema_bounds: bool = True  # lengths and counts
+    schema_bounds: bool = True  # of numbers, arrays and strings
+    # The greatest string length that is sent. In xgrammar, which vLLM, SGLang and many unknown servers
+    # run, a string that has one can hold no escape: no backslash, quotation mark or newline.
+    schema_max_length: float = 0
     schema_unions: bool = True  # alternatives that are objects with the same keys
     cache_key: bool = False
     # Put on the last shared block, for models that charge for writing to the cache.
@@ -55,6 +59,7 @@ _OPENAI = Quirks(
     price_list="openai",
     limit_field="max_completion_tokens",
     extra_fields={"store": False},
+    schema_max_length=math.inf,
     schema_unions=False,
     cache_key=True,
     cache_mark={"prompt_cache_breakpoint": {"mode": "explicit"}},
@@ -66,7 +71,10 @@ _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 
 COMPATIBLE = Quirks(takes_template_arguments=True)
 _SELF_HOSTED = replace(COMPATIBLE, url_path="/v1", takes_prefill=True)
-_LLAMA_CPP = replace(_SELF_HOSTED, takes_grammar=True, describes_itself="props", slots=1)
+# Many builds refuse a length of 2,000 or more. Shorter ones make a small model end its reply.
+_LLAMA_CPP = replace(
+    _SELF_HOSTED, takes_grammar=True, describes_itself="props", slots=1, schema_max_length=1999
+)
 FINE_TUNED = replace(_OPENAI, schema_bounds=False)
 
 PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
@@ -96,6 +104,7 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         takes_temperature=False,
         gives_logprobs=False,
         schema_bounds=False,
+        schema_unions=False,
         cache_mark=_EPHEMERAL,
         always_marks_cache=True,
         batch_api="anthropic",
@@ -152,5 +161,5 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         silent_window=4096,
     ),
     "compatible": COMPATIBLE,
-    "local": _LLAMA_CPP,
+    "local": replace(_LLAMA_CPP, schema_max_length=math.inf),
 })  # fmt: skip

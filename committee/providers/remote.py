@@ -1,6 +1,7 @@
 """One model behind HTTP: encode, exchange, decode."""
 
 import json
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,10 +21,13 @@ from committee.calls.text import shortened
 from committee.providers.background import Background
 from committee.providers.faults import ServerError, sort_error
 from committee.providers.http import Connection, Response, address
+from committee.providers.schemas import TOO_COMPLEX, with_schema_in_prompt
 from committee.providers.targets import Target
 from committee.providers.wire import chat, messages, responses
 from committee.providers.wire.common import Sending, Wire, count
 from committee.providers.wire.events import parse_events
+
+log = logging.getLogger(__name__)
 
 _WIRES: Mapping[str, Wire] = {"chat": chat, "responses": responses, "messages": messages}
 _MOST_BYTES = 4 * 2**20
@@ -32,6 +36,7 @@ _BACKGROUND_CODES = {
     "provider_response_invalid_envelope": "provider_background_invalid_output",
     "provider_refusal": "provider_background_invalid_message",
 }
+_SCHEMA_TOO_COMPLEX = "provider_schema_too_complex"
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -53,6 +58,7 @@ class Remote:
         self._marks_cache = marks_cache
         self._window = window
         self._accepted: set[tuple[Judge, str]] = set()
+        self._too_complex: set[str] = set()  # digests of the schemas that the provider would not compile
         self._switches_thinking = target.quirks.takes_template_arguments
         self._who = f"{target.provider}:{target.model}"
         self._wire = _WIRES[target.quirks.wire]
@@ -70,7 +76,10 @@ class Remote:
         if not (isinstance(request.schema, Tagged) and request.schema.alternatives):
             stream = _may_take_long(request)
             most_bytes = _MOST_ENVELOPED_BYTES if stream else request.judge.max_response_bytes or _MOST_BYTES
-            return await self._post(self._sending(request, stream=stream), most_bytes)
+            result = await self._post(self._sending(request, stream=stream), most_bytes)
+            if isinstance(result, Fault) and result.code == _SCHEMA_TOO_COMPLEX:  # it costs no attempt
+                return await self._post(self._sending(request, stream=stream), most_bytes)
+            return result
         return await self._with_logprobs(request)
 
     async def _with_logprobs(self, request: Request) -> Reply | Fault:
@@ -88,6 +97,8 @@ class Remote:
 
     def _sending(self, request: Request, *, stream: bool = False, switches_thinking: bool = False) -> Sending:
         target = self._target
+        if request.schema.digest in self._too_complex:
+            request = with_schema_in_prompt(request)
         return Sending(request, target.model, target.quirks, stream, self._marks_cache, switches_thinking)
 
     async def _post(self, sending: Sending, most_bytes: int) -> Reply | Fault:
@@ -147,6 +158,12 @@ class Remote:
     def _refusal(self, request: Request, response: Response) -> Fault:
         error = ServerError(response.status, self._quotable(response.body), response.headers)
         fault = sort_error(error, self._who, time.time())
+        has_schema = isinstance(request.schema, Schema) and request.judge.response_format == "json_schema"
+        if has_schema and response.status in (400, 422) and TOO_COMPLEX.search(error.body):
+            if not self._too_complex:
+                log.warning("%s finds a schema too complex, so such schemas go in the prompt.", self._who)
+            self._too_complex.add(request.schema.digest)
+            return Fault(Remedy.RETRY, _SCHEMA_TOO_COMPLEX, fault.message, billed=False)
         if fault.code == "provider_request_unsupported" and response.status in (400, 422):
             # These settings have worked, or the schema is a submission's: either way one row is to blame.
             schema = request.schema

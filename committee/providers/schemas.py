@@ -1,14 +1,26 @@
 """Fitting a reply's schema to an output limit and to a provider's subset of JSON Schema."""
 
+import json
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any
 
 from committee.calls.call import FOREIGN, Schema
+from committee.calls.model import Request
+from committee.calls.text import packaged_prompt
 
 Node = dict[str, Any]
 
-_BOUNDS = ("minLength", "maxLength", "minItems", "maxItems", "minimum", "maximum")
+# Anthropic's refusals of a schema, also as gateways pass them on.
+TOO_COMPLEX = re.compile(
+    r"grammar is too large|schema is too complex|too many (optional parameters|parameters with union)", re.I
+)
+
+_LENGTHS = ("minLength", "maxLength")
+_BOUNDS = (*_LENGTHS, "minItems", "maxItems", "minimum", "maximum")
+_MAX_INTEGER = 2**63 - 1
 _SHORTEST_STRING = 24
 _TIGHT_TOKENS = 2048
 # Its worst case would leave no room for anything else, so it is counted as a typical one.
@@ -16,11 +28,24 @@ _FOREIGN_CHARACTERS = 64
 
 
 @lru_cache(maxsize=256)
-def schema_to_send(schema: Schema, output_limit: int, *, bounds: bool, unions: bool) -> Node:
+def schema_to_send(
+    schema: Schema, output_limit: int, *, bounds: bool, unions: bool, max_length: float
+) -> Node:
     """Whatever is left out here is still checked when the reply is read."""
     node = schema.body if unions else _without_unions(schema.body)
-    return (
-        _without(_fitted(node, output_limit), [*FOREIGN]) if bounds else _without(node, [*FOREIGN, *_BOUNDS])
+    if not bounds:
+        return _without(node, [*FOREIGN, *_BOUNDS])
+    return _without(_compilable(_fitted(node, output_limit), max_length), [*FOREIGN])
+
+
+def with_schema_in_prompt(request: Request) -> Request:
+    """For a model that is told the schema and not held to it. The reservation counts a schema's size."""
+    assert isinstance(request.schema, Schema)
+    schema = json.dumps(_without(request.schema.body, [*FOREIGN]), separators=(",", ":"))
+    return replace(
+        request,
+        judge=request.judge.model_copy(update={"response_format": "json_object"}),
+        prompt=request.prompt.followed_by(packaged_prompt(__package__, "schema.md", schema=schema)),
     )
 
 
@@ -70,6 +95,16 @@ def _is_foreign(node: Node) -> bool:
 def _without(node: Node, keywords: list[str]) -> Node:
     mapped = _map_children(node, lambda child: _without(child, keywords))
     return {key: value for key, value in mapped.items() if key not in keywords}
+
+
+def _compilable(node: Node, max_length: float) -> Node:
+    """Leave out the bounds that a server's grammar would refuse or get wrong."""
+    node = _map_children(node, lambda child: _compilable(child, max_length))
+    if node.get("type") == "integer" and max(-node.get("minimum", 0), node.get("maximum", 0)) > _MAX_INTEGER:
+        return _without(node, ["minimum", "maximum", "enum"])
+    if node.get("type") == "string" and not 0 < node.get("maxLength", 0) <= max_length:
+        return _without(node, [*_LENGTHS])  # a minimum alone forbids escapes too
+    return node
 
 
 def _without_unions(node: Node) -> Node:

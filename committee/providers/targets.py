@@ -142,8 +142,12 @@ def _target(provider: str, model: str, host: Host) -> Target:
 
 def _by_host(quirks: Quirks, url: str) -> Quirks:
     """DeepSeek is often reached under another provider's name. The key stays that provider's."""
-    deepseek = PROVIDERS["deepseek"]
-    return deepseek if urlsplit(url).hostname == urlsplit(deepseek.base_url or "").hostname else quirks
+    deepseek, host = PROVIDERS["deepseek"], urlsplit(url).hostname
+    if host == urlsplit(deepseek.base_url or "").hostname:
+        return deepseek
+    if quirks.needs_key and host != urlsplit(quirks.base_url or "").hostname:
+        return replace(quirks, schema_max_length=0)  # any server may stand behind OPENAI_BASE_URL
+    return quirks
 
 
 def _url_from_variable(quirks: Quirks, host: Host) -> str | None:

@@ -40,7 +40,11 @@ class Sending:
         if not quirks.takes_schema or request.judge.response_format == "json_object":
             return None
         return schema_to_send(
-            request.schema, request.output_limit, bounds=quirks.schema_bounds, unions=quirks.schema_unions
+            request.schema,
+            request.output_limit,
+            bounds=quirks.schema_bounds,
+            unions=quirks.schema_unions,
+            max_length=quirks.schema_max_length,
         )
 
     def messages(self, part_type: str, image_part: Callable[[str], Json]) -> list[Json]:
@@ -65,7 +69,8 @@ class Sending:
         if self.stream:
             fields["stream"] = True
         if quirks.cache_key:
-            fields["prompt_cache_key"] = prompt.blocks[prompt.shared].digest[:32]
+            # The calls of a growing prompt must all reach the machine that holds its start.
+            fields["prompt_cache_key"] = prompt.blocks[1 if prompt.cached else prompt.shared].digest[:32]
         if self.marks_cache:
             fields.update(quirks.cache_fields)
         return fields
@@ -86,7 +91,7 @@ class Wire(Protocol):
 def _parts(prompt: Prompt, part_type: str, mark: Mapping[str, Any]) -> list[Json]:
     return [
         {"type": part_type, "text": block.text if number == 1 else f"\n\n{block.text}"}
-        | (dict(mark) if number == prompt.shared else {})
+        | (dict(mark) if number in (prompt.cached, prompt.shared) else {})
         for number, block in enumerate(prompt.user, start=1)
     ]
 

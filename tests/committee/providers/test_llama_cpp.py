@@ -33,7 +33,7 @@ def llama_cpp(gguf):
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1
     params.api_keys, params.verbosity = [KEY], 0
     # The server reads a request's schema only in Chat Completions. This holds the other two to it.
-    schema = schema_to_send(SOLE_REVIEW, 300, bounds=True, unions=True)
+    schema = schema_to_send(SOLE_REVIEW, 300, bounds=True, unions=True, max_length=1999)
     schema = schema | {"x-guidance": {"whitespace_flexible": False}}  # or the model may pad without end
     params.sampling.grammar = xllamacpp.CommonGrammar(
         xllamacpp.common_grammar_type.COMMON_GRAMMAR_TYPE_USER, xllamacpp.json_schema_to_grammar(schema)

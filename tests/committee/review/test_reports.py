@@ -1,6 +1,7 @@
 """A reply that fits the schema is a valid report."""
 
 import json
+import math
 import random
 from functools import partial
 
@@ -34,7 +35,10 @@ EVERY_CALL = pytest.mark.parametrize(
 @EVERY_CALL
 @pytest.mark.parametrize("output_limit", [512, 8192, 100_000])
 def test_whatever_fits_the_sent_schema_is_accepted_and_fits_the_output_limit(schema, read, output_limit):
-    sent, draw = schema_to_send(schema, output_limit, bounds=True, unions=True), random.Random(0)
+    sent, draw = (
+        schema_to_send(schema, output_limit, bounds=True, unions=True, max_length=math.inf),
+        random.Random(0),
+    )
 
     for _ in range(30):
         reply = fitting(sent, draw)
@@ -49,7 +53,7 @@ def test_whatever_fits_the_sent_schema_is_accepted_and_fits_the_output_limit(sch
 
 @EVERY_CALL
 def test_a_providers_subset_admits_every_valid_reply(schema, read):
-    subset, draw = schema_to_send(schema, 8192, bounds=False, unions=False), random.Random(0)
+    subset, draw = schema_to_send(schema, 8192, bounds=False, unions=False, max_length=0), random.Random(0)
 
     assert "anyOf" not in json.dumps(subset)
     for _ in range(10):

@@ -1,13 +1,16 @@
 """A reply that fits the schema that a challenge's judge is sent is a valid report."""
 
 import json
+import math
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
 import pytest
 
+from committee.providers.quirks import COMPATIBLE, PROVIDERS
 from tests.support.challenges import object_of
 from tests.support.fake_server import Answer, error
 from tests.support.schema_judge import accept, fitting, schema_of
@@ -24,7 +27,9 @@ def without_runs(profile):
 
 @pytest.mark.parametrize("profile", PROFILES)
 @pytest.mark.parametrize("followups", [0, 1])
-def test_whatever_fits_is_accepted_the_first_time(challenge, server, profile, followups):
+def test_whatever_fits_is_accepted_the_first_time(challenge, server, monkeypatch, profile, followups):
+    with_lengths = {**PROVIDERS, "compatible": replace(COMPATIBLE, schema_max_length=math.inf)}
+    monkeypatch.setattr("committee.providers.targets.PROVIDERS", with_lengths)
     draw = random.Random(0)
     inputs = {"manifest.experiments.0.input_schema": object_of(only={"type": "null"})}
     made = challenge(
@@ -49,7 +54,7 @@ def test_whatever_fits_is_accepted_the_first_time(challenge, server, profile, fo
 def test_an_inputs_bounds_are_never_tightened_and_alternatives_are_kept_apart(challenge, server):
     checker = json.loads((challenge("checker").root / "verifier.json").read_text())["checkers"][0]
     edits = {"config.checkers": [checker | {"files": ["c.py"], "source": "c.py"}], "/c.py": "pass"}
-    small = {"config.provider": {"model": "judge", "max_completion_tokens": 256}}
+    small = {"config.provider": {"model": "llamacpp:judge", "max_completion_tokens": 256}}
 
     challenge("computation", without_runs(None) | edits | small).ready().through("review-initial")
 
