@@ -142,10 +142,10 @@ Id = Annotated[
 ]
 
 
-def validated(shape: type[S], value: object, *path: Step) -> S:
+def validated(shape: type[S], value: object, *path: Step, context: object = None) -> S:
     """Raises `Broken` for the first fault. An object's keys are checked before its values."""
     try:
-        return shape.model_validate(value)
+        return shape.model_validate(value, context=context)
     except ValidationError as invalid:
         with within(*path):
             raise _first_fault(invalid.errors()) from None

@@ -11,6 +11,7 @@ from committee.calls.shapes import Broken, Json, is_text, located, validated, wi
 from committee.calls.text import packaged_text
 from committee.review.definitions import (
     PERSONA_CHARACTERS,
+    Bounds,
     Catalog,
     PersonaDefinition,
     ProfileDefinition,
@@ -66,13 +67,13 @@ def builtin_definitions() -> Definitions:
     return definitions
 
 
-def load_definitions(files: Files, catalogs: Sequence[str]) -> Definitions:
+def load_definitions(files: Files, catalogs: Sequence[str], bounds: Bounds) -> Definitions:
     definitions = builtin_definitions()
     for index, path in enumerate(catalogs):
         with within("catalogs", index):
             written = files.json(path)
         with located(files.shown(path)):
-            definitions.add(validated(Catalog, written), files.text, "local:")
+            definitions.add(validated(Catalog, written, context=bounds), files.text, "local:")
     return definitions
 
 

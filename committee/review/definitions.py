@@ -1,13 +1,17 @@
 """The shapes of profile files and catalogs."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidationInfo, WrapValidator
 
 from committee.calls.call import Effort
 from committee.calls.shapes import (
     ID_PATTERN,
+    Broken,
     Id,
     Shape,
     between,
@@ -25,6 +29,25 @@ Mode = Literal["record-only", "override"]
 
 PERSONA_CHARACTERS = 16_000
 MOST_REGIONS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """The context in which a profile is validated. Without one, a challenge's bounds hold."""
+
+    max_output_tokens: int
+
+
+CHALLENGE_BOUNDS, ROW_BOUNDS = Bounds(32_768), Bounds(10**9)
+_MIN_OUTPUT_TOKENS = 128
+
+
+def _output_limit(value: object, validate: Callable[[object], int], info: ValidationInfo) -> int:
+    most = (info.context or CHALLENGE_BOUNDS).max_output_tokens
+    with suppress(ValidationError):
+        if _MIN_OUTPUT_TOKENS <= (limit := validate(value)) <= most:
+            return limit
+    raise Broken("integer_range", f"Write a whole number from {_MIN_OUTPUT_TOKENS} to {most:,}.")
 
 
 def _names_a_model(name: str) -> bool:
@@ -45,6 +68,11 @@ ModelName = Annotated[
 Regions = Annotated[int, between(1, MOST_REGIONS)]
 Protocol = Annotated[ProtocolName, choice("judge_protocol", ProtocolName)]
 _Format = Literal["json_schema", "json_object"]
+_OutputLimit = Annotated[
+    int,
+    Field(json_schema_extra={"minimum": _MIN_OUTPUT_TOKENS, "maximum": CHALLENGE_BOUNDS.max_output_tokens}),
+    WrapValidator(_output_limit),
+]
 
 
 class Provider(Shape):
@@ -52,7 +80,7 @@ class Provider(Shape):
 
     model: ModelName | None = None
     reasoning_effort: Annotated[Effort, choice("provider_settings", Effort)] | None = None
-    max_completion_tokens: Annotated[int, between(128, 32768)] | None = None
+    max_completion_tokens: _OutputLimit | None = None
     timeout_seconds: Annotated[float, number(1, 1200)] | None = None
     max_attempts: Annotated[int, between(1, 3)] | None = None
     max_response_bytes: Annotated[int, between(1024, 1048576)] | None = None

@@ -11,6 +11,9 @@ from committee.calls.errors import InputError
 from committee.calls.shapes import Broken, Json, located, validated, within
 from committee.review.catalogs import ESCALATION_PROFILE, Definitions, full_ref, load_definitions
 from committee.review.definitions import (
+    CHALLENGE_BOUNDS,
+    ROW_BOUNDS,
+    Bounds,
     Explicit,
     MemberDefinition,
     Override,
@@ -48,7 +51,7 @@ def load_profile(profile: str | Path, defaults: Mapping[str, Any]) -> Judging:
     if isinstance(written, dict) and list(written) == ["judging"]:
         written = written["judging"]
     with located(profile):
-        return Resolver(folder, defaults, {}).resolve(written)
+        return Resolver(folder, defaults, {}, ROW_BOUNDS).resolve(written)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +61,7 @@ class Resolver:
     files: Files
     defaults: Mapping[str, Any]
     provider: Json
+    bounds: Bounds = CHALLENGE_BOUNDS
 
     def resolve(self, written: object) -> Judging:
         """Raises `Broken` for a fault in `written`, and `InputError` for one in a file that it names."""
@@ -81,8 +85,8 @@ class Resolver:
         return Escalation(probability=wrapper.probability, mode=wrapper.mode, seed=wrapper.seed, **children)
 
     def _committee(self, written: Any) -> Committee:
-        judging = validated(Selection if _has(written, "profile") else Explicit, written)
-        definitions = load_definitions(self.files, judging.catalogs)
+        judging = validated(Selection if _has(written, "profile") else Explicit, written, context=self.bounds)
+        definitions = load_definitions(self.files, judging.catalogs, self.bounds)
         chosen: Explicit | ProfileDefinition
         if isinstance(judging, Selection):
             ref, chosen, overrides = judging.profile, definitions.profile(judging.profile), judging.overrides

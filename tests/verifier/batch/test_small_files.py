@@ -112,6 +112,10 @@ def _profile_with(**provider):
     return load_profile(Path("profile.json"), {"model": "m"})
 
 
+def test_a_member_that_judges_rows_may_have_a_larger_output_limit_than_a_challenge_allows():
+    assert _profile_with(max_completion_tokens=128_000).members[0].judge.max_output_tokens == 128_000
+
+
 def test_a_number_in_a_profile_may_be_quoted_or_end_in_a_zero():
     typed = _profile_with(timeout_seconds="600", max_attempts=1.0, max_completion_tokens="4096.0")
     clean = _profile_with(timeout_seconds=600, max_attempts=1, max_completion_tokens=4096)

@@ -74,6 +74,8 @@ FAULTS = {
         ("object_fields", {"config.judging": None}),
         ("integer_range", {"config.limits.pids": 8.0}),
         ("integer_range", {"config.limits.cpus": True}),
+        ("integer_range", {"config.provider.max_completion_tokens": 32_769}),
+        ("integer_range", {"config.judging": COMMITTEE | {"add_members": [member("more") | {"provider": {"max_completion_tokens": 32_769}}]}}),
         ("integer_range", {"config.limits.max_concurrent_calls": None}),
         ("number_range", {"config.provider.timeout_seconds": 0.5}),
         ("bounded_text_required", {"manifest.title": " "}),
