@@ -29,10 +29,10 @@ _STRICT = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
 
 
 def parse_reply(text: str) -> Any:
-    """Parse the whole reply, less a leading block of thought and one enclosing code fence.
+    """Parse a reply in its stored form: the whole of it, less a leading thought and one code fence.
 
-    Nothing is searched for and nothing is repaired: a JSON object in the middle of prose
-    may be a quotation from the text that is being judged.
+    Nothing is searched for: a JSON object in the middle of prose may be a quotation from the text that
+    is being judged. Stored results rest on this reading, so any new leniency belongs in `as_meant`.
     """
     text = text.removeprefix("\ufeff").strip()
     if text.startswith("<think>"):

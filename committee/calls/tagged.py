@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from committee.calls.text import canonical_json, text_digest
+from committee.calls.thoughts import answer_start
 
 LETTERS = "ABCDEFGHIJKLMNOPQRST"
 _SPELLINGS = {spelling: letter for letter in LETTERS for spelling in (letter, letter.lower())}
@@ -65,9 +66,9 @@ def positions(form: Tagged, stream: Stream) -> dict[str, dict[str, Any]]:
         return {form.tags[0]: _position(stream[0], "")} if stream else {}
     tokens = [entry["token"] for entry in stream]
     text, ends = "".join(tokens), list(accumulate(map(len, tokens)))
-    found = {}
+    found, answer = {}, answer_start(text)
     for tag in form.tags:
-        if (end := last_opening(text, tag)) is None or (at := bisect_right(ends, end)) == len(tokens):
+        if (end := last_opening(text, tag) or 0) <= answer or (at := bisect_right(ends, end)) == len(tokens):
             continue
         # "N/A" and "I cannot tell" begin with a letter, and are no score.
         if (written := text[end:].partition("<")[0].lstrip().partition("\n")[0]) and not letter_of(written):

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from committee.calls.call import Block, Judge, Prompt, Schema
@@ -20,7 +21,6 @@ from committee.journal.writer import Writer
 State = Literal["packing", "offered", "accepted", "closed"]
 
 _ITEMS = "provider_batch_items JOIN attempts ON number = attempt"
-_NO_PROMPT = Prompt(Block(""), ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,17 +92,19 @@ def counts(token: str, journal: Reader) -> tuple[int, int]:
 
 
 def unsettled(token: str, positions: Iterable[int], journal: Reader) -> dict[int, Attempt]:
-    """Each request has what is needed to read its reply, and no prompt."""
+    """Each request has what is needed to read its reply: the user's text, which the reply may quote."""
     query = f"""SELECT number, row_id, name, key, model, schema, input_bound, output_limit,
-                       reserved, started_at
+                       reserved, started_at, prompt
                 FROM {_ITEMS} WHERE token = ? AND position = ? AND ending IS NULL"""
     attempts: dict[int, Attempt] = {}
     forms: dict[str, Schema | Tagged] = {}
+    block = cache(lambda digest: Block(text_of(journal, digest) or ""))
     for position in positions:
         if found := journal.db.execute(query, (token, position)).fetchone():
-            number, row_id, name, key, model, schema, read, limit, reserved, started_at = found
+            number, row_id, name, key, model, schema, read, limit, reserved, started_at, prompt = found
             forms[schema] = forms.get(schema) or _form(schema, journal)
-            request = Request(Judge(model=model), _NO_PROMPT, forms[schema], limit)
+            asked = Prompt(Block(""), tuple(map(block, prompt.split()[1:])))
+            request = Request(Judge(model=model), asked, forms[schema], limit)
             attempts[position] = Attempt(
                 row_id, name, key, model, request, Tokens(read, limit), reserved, (), started_at, number
             )

@@ -8,27 +8,56 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from committee.calls.model import Fault, Remedy
+from committee.calls.model import Fault, Remedy, Request, likely_input_tokens
+from committee.calls.shapes import Json
 from committee.calls.text import shortened
+from committee.providers.wire.common import count, cut_at
 
 WITHOUT_LOGPROBS = "Use a model that gives them, or ask for --mode discrete, which reads letters as text."
 
+# An error may repeat the request or the reply, and a row's own words must not decide what becomes of it.
+_ECHO = re.compile(r"""["']failed_generation\\?["']\s*:|["']input\\?["']\s*:|\bmessages: `""")
+_OVER_THE_WINDOW = re.compile(
+    r"context.(length|size|window|limit)|(prompt|input)( is)? too long|maximum (model|prompt|input) length"
+    r"|reduce the length of the messages|`inputs` (tokens \+|must have less)"
+)
 _TOO_LONG = re.compile(
-    r"context.(length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens"
-    r"|maximum.{0,20} tokens allowed|maximum model length|request.too.large|string_above_max_length"
+    r"too many (input )?tokens|maximum.{0,20} tokens allowed|request.too.large|string_above_max_length"
+    r"|model token limit|current length is|range of input length|max_tokens must be at least 1, got -"
+    r"|\b(input(?! validation)|prompt|messages|sequence|conversation|payload)s?\b[^\"]{0,60}"
+    r"(too (long|large|big)|exceed|longer than|only supports up to|limit is)"
 )
-_FILTERED = re.compile(r"content.?(filter|policy)|moderation|flagged|invalid_prompt")
+_FILTERED = re.compile(r"content.?(filter|policy|safety)|moderation|flagged|invalid_prompt|guardrail")
 _NO_CREDIT = re.compile(
-    r"insufficient.(quota|balance|credits)|credit.balance|spend.limit|usage.limit|quotaid\W+\w*perday"
+    r"insufficient.(quota|balance|credits)|credit.balance|spend(ing)?.limit|usage.limit|quotaid\W+\w*perday"
+    r"|billing.hard.limit|billing.not.active|key limit exceeded|blocked_api_access"
+    r"|(?<!token.)(?<!thinking.)budget.?(has been )?exceeded|exceeded.?budget|crossed budget"
 )
+# Hosts that check what the model wrote, and answer 400 when it does not fit.
+_BAD_REPLY = re.compile(
+    r"json_validate_failed|tool_use_failed|output_parse_failed|failed to (generate|validate) json"
+    r"|generated json does not match|model produced invalid content|model generated output that could not"
+)
+_CUT_REPLY = "max completion tokens reached"
+_THROTTLED = re.compile(r"rate.?limit|throttl|too many requests|capacity.exceeded")
+_PASSING = re.compile(r"overloaded|temporarily|try again (later|in |shortly)|timed out")
 _BAD_KEY = re.compile(r"api.?key|authenticat")
 _NO_MODEL = re.compile(
-    r"model.{0,120}(not.found|not exist|not available)|(unknown|invalid|no such|not a valid) model"
+    r"model.{0,120}(not.found|not exist|not.available|decommissioned)|no healthy deployments"
+    r"|(unknown|invalid|no such|not a valid) model|model identifier is invalid"
+)
+_OUTPUT_LIMIT = r"max_(completion_|output_|new_)?tokens"
+_UNSUPPORTED = (
+    r"unsupported|not supported|does not support|unrecognized|unknown (name|field|param)|not permitted"
 )
 _BAD_SETTING = re.compile(
-    r"unsupported|not supported|does not support|unrecognized|unknown (name|field|param)|not permitted"
-    r"|schema|response_format|temperature|reasoning.effort|max_(completion_|output_)?tokens"
+    rf"{_UNSUPPORTED}|schema|response_format|temperature|reasoning.effort|{_OUTPUT_LIMIT}"
 )
+_WHATEVER_THE_PROMPT = re.compile(
+    rf"{_UNSUPPORTED}|supports at most|number of output tokens|range of max_tokens"
+)
+# No model's window is filled by a prompt this short.
+_SHORT_PROMPT_TOKENS = 2000
 # The model may have gone on working after whoever stood between gave up. Other errors cost nothing.
 _TIMEOUTS = (408, 504, 524)
 _STATUS_OF_TYPE = (
@@ -38,6 +67,9 @@ _STATUS_OF_TYPE = (
     ("authentication", 401),
     ("invalid", 400),
     ("context_length", 400),
+    ("validation", 400),
+    ("budget_exceeded", 400),
+    ("billing", 400),
 )
 
 
@@ -49,6 +81,11 @@ class ServerError:
     body: str
     headers: Mapping[str, str]
 
+    @property
+    def own_words(self) -> str:
+        """In lower case, up to anything that it repeats."""
+        return _ECHO.split(self.body[:8000].lower(), maxsplit=1)[0]
+
     @classmethod
     def inside_success(cls, error: object, headers: Mapping[str, str]) -> "ServerError":
         """Some servers answer 200 and put the error in the body, or in an event."""
@@ -59,8 +96,39 @@ class ServerError:
         return cls(next((status for word, status in _STATUS_OF_TYPE if word in body), 500), body, headers)
 
 
-def sort_error(error: ServerError, who: str, now: float) -> Fault:
-    remedy, code, advice = _diagnose(error.status, error.body[:8000].lower())
+def error_inside(body: Json) -> object | None:
+    """The error in the body of a 200. A router puts an upstream's in the choice."""
+    choices = body.get("choices")
+    first = choices[0] if isinstance(choices, list) and choices else None
+    return body.get("error") or (first.get("error") if isinstance(first, dict) else None)
+
+
+def made_tokens(body: Json) -> bool:
+    """Whether the model had begun when the error in this body came, so that the call is billed."""
+    usage, choices = body.get("usage"), body.get("choices")
+    said = (
+        [choice.get("message") for choice in choices if isinstance(choice, dict)]
+        if isinstance(choices, list)
+        else []
+    )
+    return bool(
+        body.get("output")
+        or any(count(usage, name) for name in ("completion_tokens", "output_tokens"))
+        or any(isinstance(one, dict) and (one.get("content") or one.get("reasoning")) for one in said)
+    )
+
+
+def sort_error(error: ServerError, who: str, now: float, request: Request | None = None) -> Fault:
+    """`request` is the call that was refused, where there is one."""
+    remedy, code, advice = _diagnose(error.status, error.own_words)
+    if request and code == "reply_invalid" and _CUT_REPLY in error.body:
+        remedy, code, advice = Remedy.FAIL_CALL, "reply_truncated", cut_at(request.output_limit)
+    elif request and code == "provider_request_unsupported" and _may_be_too_long(error, request):
+        remedy = Remedy.FAIL_CALL
+        advice = (
+            f"The prompt may be too long beside an output limit of {request.output_limit:,} tokens. "
+            "Lower --max-output-tokens, or use a model with a larger window."
+        )
     match error.headers.get("x-should-retry"):
         case "true" if remedy in (Remedy.FAIL_CALL, Remedy.STOP_RUN):
             remedy = Remedy.RETRY
@@ -72,25 +140,36 @@ def sort_error(error: ServerError, who: str, now: float) -> Fault:
         code,
         f"{who} answered HTTP {error.status}: {_reason(error.body).rstrip('.')}. {advice}".strip(),
         billed=error.status in _TIMEOUTS,
-        overloaded=will_retry and error.status in (429, 503, 529),
+        overloaded=will_retry and (remedy is Remedy.WAIT or error.status in (429, 503, 529)),
         retry_after=_retry_after(error, now) if will_retry else None,
     )
 
 
+def _may_be_too_long(error: ServerError, request: Request) -> bool:
+    """Servers blame the output limit for a long prompt. Stopping at such a row would stop every resume."""
+    words = error.own_words
+    is_long = likely_input_tokens(request.prompt) > _SHORT_PROMPT_TOKENS or bool(request.prompt.images)
+    return is_long and bool(re.search(_OUTPUT_LIMIT, words)) and not _WHATEVER_THE_PROMPT.search(words)
+
+
 def _diagnose(status: int, text: str) -> tuple[Remedy, str, str]:
-    rejected = status in (400, 422)
+    rejected, is_throttled = status in (400, 422), bool(_THROTTLED.search(text))
     if status == 402 or (status < 500 and _NO_CREDIT.search(text)):
         return Remedy.STOP_RUN, "provider_quota_exhausted", "Add credit or raise the provider's limit."
-    if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(text)):
-        return Remedy.FAIL_CALL, "context_length_exceeded", "Use a model with a larger window."
     if status == 429 and re.search("request.too.large", text):
         return Remedy.FAIL_CALL, "provider_request_too_large", "No wait helps; raise the provider's limit."
-    if status == 429:
+    # A rate limit or a timeout also speaks of tokens and of exceeding, so there only a window counts.
+    is_about_size = status not in (401, 429, *_TIMEOUTS) and not is_throttled and not _PASSING.search(text)
+    if status == 413 or _OVER_THE_WINDOW.search(text) or (is_about_size and _TOO_LONG.search(text)):
+        return Remedy.FAIL_CALL, "context_length_exceeded", "Use a model with a larger window."
+    if _BAD_REPLY.search(text):
+        return Remedy.RETRY, "reply_invalid", ""
+    if status in (429, 498) or (rejected and is_throttled):
         return Remedy.WAIT, "provider_rate_limited", ""
-    if status in (408, 409) or status >= 500:
-        return Remedy.RETRY, "provider_server_error", ""
     if status in (400, 403) and _FILTERED.search(text):
         return Remedy.FAIL_CALL, "provider_refusal", ""
+    if status in (408, 409, 424) or status >= 499 or (rejected and _PASSING.search(text)):
+        return Remedy.RETRY, "provider_server_error", ""
     if status in (400, 403, 422) and "logprob" in text:
         advice = "A reasoning model may need --reasoning-effort none, and some a lower --top-logprobs."
         return Remedy.STOP_RUN, "logprobs_unsupported", f"{WITHOUT_LOGPROBS} {advice}"
@@ -111,6 +190,9 @@ def _reason(body: str) -> str:
         return shortened(re.sub(r"<[^<>]*>", " ", body[:8000])) or "no reason given"
     if isinstance(value, list) and value:
         value = value[0]
+    match value:
+        case {"error": {"metadata": {"raw": str(upstream)}}} if upstream:
+            return _reason(upstream)  # a router's own message is only "Provider returned error"
     for key in ("error", "detail", "message"):
         if isinstance(value, dict) and value.get(key):
             value = value[key]

@@ -18,8 +18,9 @@ from committee.calls.secrets import MASK
 from committee.calls.shapes import Json
 from committee.calls.tagged import Tagged
 from committee.calls.text import shortened
+from committee.providers.adapting import Adaptations
 from committee.providers.background import Background
-from committee.providers.faults import ServerError, sort_error
+from committee.providers.faults import ServerError, error_inside, made_tokens, sort_error
 from committee.providers.http import Connection, Response, address
 from committee.providers.schemas import TOO_COMPLEX, with_schema_in_prompt
 from committee.providers.targets import Target
@@ -37,6 +38,7 @@ _BACKGROUND_CODES = {
     "provider_refusal": "provider_background_invalid_message",
 }
 _SCHEMA_TOO_COMPLEX = "provider_schema_too_complex"
+_REFUSED_FORMS = ("provider_request_unsupported", "provider_http_failed", "provider_model_unknown")
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -61,6 +63,7 @@ class Remote:
         self._too_complex: set[str] = set()  # digests of the schemas that the provider would not compile
         self._switches_thinking = target.quirks.takes_template_arguments
         self._who = f"{target.provider}:{target.model}"
+        self._adaptations = Adaptations(self._who)
         self._wire = _WIRES[target.quirks.wire]
         self._url = address(target.url(self._wire.PATH))
         usual = {"content-type": "application/json", "user-agent": "committee-verifier"}
@@ -102,6 +105,7 @@ class Remote:
         return Sending(request, target.model, target.quirks, stream, self._marks_cache, switches_thinking)
 
     async def _post(self, sending: Sending, most_bytes: int) -> Reply | Fault:
+        sending = self._adaptations.applied(sending)
         body = _as_bytes(self._wire.encode(sending))
         headers = self._stream_headers if sending.stream else self._headers
         most_bytes = min(most_bytes, self._target.most_reply_bytes or most_bytes)
@@ -109,7 +113,17 @@ class Remote:
         if isinstance(response, Fault):
             return response
         result = self._read(response, sending.request, self._wire)
+        if self._is_worth_adapting(result, response, sending):
+            return await self._post(
+                sending, most_bytes
+            )  # the refusal cost nothing, so nor does it an attempt
         return self._unless_cut(result, sending.request) if isinstance(result, Reply) else result
+
+    def _is_worth_adapting(self, result: Reply | Fault, response: Response, sent: Sending) -> bool:
+        if isinstance(result, Reply) or result.billed or result.code not in _REFUSED_FORMS:
+            return False
+        error = ServerError(response.status, self._quotable(response.body), response.headers)
+        return self._adaptations.learn(sent, error.own_words)
 
     async def describe(self) -> Description:
         """Empty where the server does not say, so that a finished run still opens without it."""
@@ -157,7 +171,7 @@ class Remote:
 
     def _refusal(self, request: Request, response: Response) -> Fault:
         error = ServerError(response.status, self._quotable(response.body), response.headers)
-        fault = sort_error(error, self._who, time.time())
+        fault = sort_error(error, self._who, time.time(), request)
         has_schema = isinstance(request.schema, Schema) and request.judge.response_format == "json_schema"
         if has_schema and response.status in (400, 422) and TOO_COMPLEX.search(error.body):
             if not self._too_complex:
@@ -184,17 +198,17 @@ class Remote:
                 message = f"The stream from {self._who} ended before the reply did."
                 return Fault(Remedy.RETRY, "provider_connection_closed", message)
             wrong = "envelope"
-            if not body.get("error"):
+            if not (error := error_inside(body)):
                 wrong = "choices" if "choices" in body else wrong
                 return self._attributed(wire.decode(body, request.output_limit), body, wire)
-            inside = ServerError.inside_success(body["error"], response.headers)
+            inside = ServerError.inside_success(error, response.headers)
         except WRONG_SHAPE:
             start = shortened(self._quotable(response.body), 120)
             message = f"{self._who} answered 200, but not in its wire format: {start!r}. Check the address."
             return Fault(Remedy.RETRY, f"provider_response_invalid_{wrong}", message)
-        fault = sort_error(replace(inside, body=self._quotable(inside.body.encode())), self._who, time.time())
-        # Tokens may have been made before the error, and are billed if so.
-        return replace(fault, billed=True) if streamed or body.get("usage") else fault
+        inside = replace(inside, body=self._quotable(inside.body.encode()))
+        fault = sort_error(inside, self._who, time.time(), request)
+        return replace(fault, billed=True) if made_tokens(body) else fault
 
     def _attributed(self, result: Reply | Fault, body: Json, wire: Wire) -> Reply | Fault:
         def stamped(reply: Reply) -> Reply:

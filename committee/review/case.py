@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from committee.calls.call import Record
+from committee.review.quotes import Folded
 
 
 class Location(Record):
@@ -40,12 +41,30 @@ class Case:
     sources: Mapping[str, str]  # by path: the work itself
     policy: str = ""  # trusted: more points on evidence, which outrank the standard
     most_prompt_bytes: int | None = None
+    finds_near_quotes: bool = False
 
     def find(self, quote: str) -> list[Location]:
         """The first two places where `quote` stands in the sources, however its lines were wrapped."""
         if not (words := " ".join(quote.split())):
             return []
         return list(itertools.islice((place for one in self._unwrapped for place in one.places(words)), 2))
+
+    def cite(self, quote: str) -> tuple[str | None, Location | None]:
+        """The quotation in the sources' own words, if they hold it, and its place, if they do so once."""
+        if places := self.find(quote):
+            return quote, places[0] if len(places) == 1 else None
+        near = list(itertools.islice(self._near(quote), 2)) if quote and self.finds_near_quotes else []
+        return near[0][0] if near else None, near[0][1] if len(near) == 1 else None
+
+    def _near(self, quote: str) -> Iterator[tuple[str, Location]]:
+        for path, text in self.sources.items():
+            for start, end in self._folded[path].spans(quote):
+                first, last = (len(text[:at].splitlines()) for at in (start + 1, end))
+                yield text[start:end], Location(path=path, start_line=first, end_line=last)
+
+    @cached_property
+    def _folded(self) -> dict[str, Folded]:
+        return {path: Folded(text) for path, text in self.sources.items()}
 
     @cached_property
     def _unwrapped(self) -> list[_Unwrapped]:

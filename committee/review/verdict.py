@@ -81,15 +81,15 @@ def _findings(case: Case, held: Round) -> Iterator[Finding]:
     responses = held.defense.responses if held.defense else {}
     for name, review in held.reviews.items():
         for own_id, objection in review.findings.items():
-            places = case.find(objection.quote or "")
+            quote, location = case.cite(objection.quote or "")
             resolution = held.ruling.resolutions.get(f"{name}/{own_id}")
             yield Finding(
                 id=f"{name}/{own_id}",
                 member=name.partition("/")[0],
                 kind=objection.kind,
                 reason=objection.reason,
-                quote=objection.quote if places else None,
-                location=places[0] if len(places) == 1 else None,
+                quote=quote,
+                location=location,
                 defense=responses.get(f"{name}/{own_id}"),
                 outcome=resolution.outcome if resolution else None,
                 ruling=resolution.reason if resolution else None,

@@ -38,7 +38,7 @@ class ReviewTask(Task[Verdict]):
     answer_fields = ("proof",)
 
     def __init__(
-        self, judging: Judging, rules: str | None = None, salt: str | None = None, version: int = 2
+        self, judging: Judging, rules: str | None = None, salt: str | None = None, version: int = 3
     ) -> None:
         rules = rules or packaged_text(__package__, "standard.md")
         self.judging, self.rules, self._salt, self.version = judging, rules, salt, version
@@ -63,7 +63,7 @@ class ReviewTask(Task[Verdict]):
         context = {
             name: fields[name] for name in ReviewRow.model_fields if name != "proof" and name in fields
         }
-        case = Case(self._standard, context, {"proof": fields["proof"]})
+        case = Case(self._standard, context, {"proof": fields["proof"]}, finds_near_quotes=self.version > 2)
         briefing, warm = Briefing(case, self.form), worth_warming(models)
         if isinstance(self.judging, Committee):
             return verdict_of(case, await deliberate(run, briefing, self.judging, warm=warm))

@@ -1,15 +1,35 @@
 """Chat Completions."""
 
+import re
 from collections.abc import Iterable
 
 from committee.calls.model import Fault, Reply
 from committee.calls.money import Tokens
 from committee.calls.shapes import Json
 from committee.calls.tagged import Tagged
-from committee.providers.wire.common import Sending, count, refused, reply_of, truncated, unfinished
+from committee.calls.thoughts import OPENING
+from committee.providers.wire.common import (
+    Sending,
+    count,
+    is_cut_in_silence,
+    refused,
+    reply_of,
+    truncated,
+    unfinished,
+    window_filled,
+)
 from committee.providers.wire.constraints import PREFILL_FIELDS, grammar
+from committee.providers.wire.events import DONE
 
 PATH = "/chat/completions"
+
+# Gateways pass their upstream's word on.
+_REFUSED = (
+    *("content_filter", "content_filtered", "refusal", "guardrail_intervened", "sensitive"),
+    *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
+)
+_UNFINISHED = ("error", "network_error", "abort", "tool_calls", "insufficient_system_resource")
+_BARE_OBJECT = re.compile(r"(?:```(?:json)?\s*)?\{.*\}(?:\s*```)?", re.DOTALL)
 
 
 def encode(sending: Sending) -> Json:
@@ -57,36 +77,58 @@ def _ask_for_tags(body: Json, form: Tagged, sending: Sending) -> None:
 
 
 def fold(events: Iterable[Json]) -> Json | None:
-    content, refusal, finish, usage = [], [], None, None
+    content: list[str] = []
+    reasoning: list[str] = []
+    refusal, finish, usage, is_done = [], None, None, False
     names: Json = {}
     for event in events:
-        if event.get("error"):
-            return event
-        usage = event.get("usage") or usage
+        choices = event.get("choices") or ()
+        usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or usage
+        if error := event.get("error") or (choices and choices[0].get("error")):
+            return {"error": error, "usage": usage, "output": any(content) or any(reasoning)}
+        is_done |= event is DONE
         names = names or {key: event[key] for key in ("id", "model") if event.get(key)}
-        for choice in event.get("choices") or ():
+        for choice in choices:
             delta = choice.get("delta") or {}
             content.append(_text(delta.get("content")))
+            reasoning.append(_reasoning(delta))
             refusal.append(delta.get("refusal") or "")
             finish = choice.get("finish_reason") or finish
-    message = {"content": "".join(content), "refusal": "".join(refusal)}
-    choices = [{"message": message, "finish_reason": finish}]
-    return {**names, "choices": choices, "usage": usage} if finish else None
+    message = {"content": "".join(content), "reasoning": "".join(reasoning), "refusal": "".join(refusal)}
+    if not finish and not (is_done and any(message.values())):
+        return None
+    return {**names, "choices": [{"message": message, "finish_reason": finish}], "usage": usage}
 
 
 def decode(body: Json, output_limit: int) -> Reply | Fault:
     choice = body["choices"][0]
     message = choice.get("message") or {}
     logprobs = (choice.get("logprobs") or {}).get("content")
-    reply = reply_of(_text(message.get("content")), _tokens(body.get("usage")), logprobs)
-    finish = choice.get("finish_reason")
-    if message.get("refusal") or finish == "content_filter":
-        return refused(reply, message.get("refusal") or finish)
-    if finish == "length":
+    reply = reply_of(_answer(message), _tokens(body.get("usage")), logprobs)
+    said = choice.get("finish_reason")
+    finish = str(said or "").partition(":")[0].lower()  # Gemini: "content_filter: RECITATION"
+    if message.get("refusal") or finish in _REFUSED:
+        return refused(reply, message.get("refusal") or said)
+    if finish in ("length", "max_tokens") or (not finish and is_cut_in_silence(reply, output_limit)):
         return truncated(reply, output_limit)
-    if finish in ("error", "abort", "tool_calls", "insufficient_system_resource"):
-        return unfinished(reply, finish)
+    if finish in ("model_length", "model_context_window_exceeded"):
+        return window_filled(reply)
+    if finish in _UNFINISHED:
+        return unfinished(reply, said)
     return reply  # servers have many words for a normal end; the reply must still be whole JSON
+
+
+def _answer(message: Json) -> str:
+    """A reasoning parser files a reply that has no thought as one. Only a bare object is known to be such."""
+    text = _text(message.get("content"))
+    if text.strip() or not (reasoning := _reasoning(message).strip()):
+        return text
+    return reasoning if _BARE_OBJECT.fullmatch(reasoning) else OPENING + reasoning
+
+
+def _reasoning(message: Json) -> str:
+    said = message.get("reasoning_content") or message.get("reasoning")
+    return said if isinstance(said, str) else ""
 
 
 def _text(content: str | list[Json] | None) -> str:

@@ -82,7 +82,10 @@ class Wire(Protocol):
     def encode(self, sending: Sending) -> Json: ...
 
     def fold(self, events: Iterable[Json]) -> Json | None:
-        """Join a stream into the body of a whole reply. None if its ending never came."""
+        """Join a stream into the body of a whole reply. None if its ending never came.
+
+        The body of an error has `output` if the model had begun.
+        """
 
     def decode(self, body: Json, output_limit: int) -> Reply | Fault:
         """May raise `LookupError`, `TypeError` or `AttributeError` on a body of another shape."""
@@ -113,12 +116,37 @@ def reply_of(text: str, tokens: Tokens, logprobs: Stream | None = None) -> Reply
     return Reply(encodable(text), sane, None, logprobs)
 
 
-def truncated(reply: Reply, output_limit: int) -> Fault:
-    message = (
+def cut_at(output_limit: int) -> str:
+    return (
         f"The reply was cut at the output limit of {output_limit:,} tokens, which reasoning counts against. "
-        "Raise --max-output-tokens (max_completion_tokens, if the member sets it) or lower the effort."
+        "Raise --max-output-tokens (max_completion_tokens, if the member sets it) "
+        "or lower --reasoning-effort."
     )
+
+
+def truncated(reply: Reply, output_limit: int) -> Fault:
+    message = cut_at(output_limit)
+    if reply.tokens and reply.tokens.output < 0.9 * output_limit:
+        message += (
+            f" The server counted only {reply.tokens.output:,}, so its own limit or its window may be the "
+            "one in force: raise that, or use a model with a larger one."
+        )
     return Fault(Remedy.FAIL_CALL, "reply_truncated", message, partial=reply)
+
+
+def window_filled(reply: Reply) -> Fault:
+    size = f" of {reply.tokens.input + reply.tokens.output:,} tokens" if reply.tokens else ""
+    message = (
+        f"The model's window{size} filled up before the reply ended. Use a model with a larger window, "
+        "or lower --reasoning-effort."
+    )
+    return Fault(Remedy.FAIL_CALL, "context_length_exceeded", message, partial=reply)
+
+
+def is_cut_in_silence(reply: Reply, output_limit: int) -> bool:
+    """For a server that does not say so: the limit is used up, and the text closes no object."""
+    is_at_limit = reply.tokens is not None and reply.tokens.output >= output_limit
+    return is_at_limit and not reply.text.rstrip("` \n").endswith("}")
 
 
 def refused(reply: Reply, reason: object) -> Fault:

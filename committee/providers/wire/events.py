@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from committee.calls.shapes import Json
 
+DONE: Json = {"type": "[DONE]"}
+
 
 def parse_events(stream: bytes) -> Iterator[Json]:
-    """The JSON of each event. A last event that was cut short is left out.
+    """The JSON of each event, and `DONE` for that word. A last event that was cut short is left out.
 
     Lines are split as bytes: splitting text would also break at U+2028, which JSON allows in a string.
     """
@@ -16,11 +18,16 @@ def parse_events(stream: bytes) -> Iterator[Json]:
         if line.startswith(b"data:"):
             data.append(line[5:].strip())
         elif not line and data:
-            if data != [b"[DONE]"] and any(data):
-                yield json.loads(b"\n".join(data))
+            if any(data):
+                yield _event(data)
             data = []
     try:
-        last = json.loads(b"\n".join(data))
+        last = _event(data)
     except ValueError:
         return
     yield last
+
+
+def _event(data: list[bytes]) -> Json:
+    event: Json = DONE if data == [b"[DONE]"] else json.loads(b"\n".join(data))
+    return event

@@ -2,10 +2,18 @@
 
 from collections.abc import Iterable
 
-from committee.calls.model import Fault, Remedy, Reply
+from committee.calls.model import Fault, Reply
 from committee.calls.money import Tokens
 from committee.calls.shapes import Json
-from committee.providers.wire.common import Sending, count, refused, reply_of, truncated, unfinished
+from committee.providers.wire.common import (
+    Sending,
+    count,
+    refused,
+    reply_of,
+    truncated,
+    unfinished,
+    window_filled,
+)
 
 PATH = "/messages"
 
@@ -57,7 +65,7 @@ def fold(events: Iterable[Json]) -> Json | None:
                 content = [{"type": "text", "text": "".join(text)}]
                 return {**names, "content": content, "stop_reason": stop_reason, "usage": usage}
             case _ if event.get("error"):
-                return event
+                return event | {"output": text}
     return None
 
 
@@ -72,14 +80,12 @@ def decode(body: Json, output_limit: int) -> Reply | Fault:
         case "refusal":
             return refused(reply, body.get("stop_details") or "refusal")
         case "model_context_window_exceeded":
-            message = "The model's window filled up before the reply ended. Use one with a larger window."
-            return Fault(Remedy.FAIL_CALL, "context_length_exceeded", message, partial=reply)
+            return window_filled(reply)
         case other:
             return unfinished(reply, other)
 
 
 def _tokens(usage: object) -> Tokens:
     cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-    return Tokens(
-        count(usage, "input_tokens") + cached + written, count(usage, "output_tokens"), cached, written
-    )
+    read, thinking = count(usage, "input_tokens"), count(usage, "output_tokens_details", "thinking_tokens")
+    return Tokens(read + cached + written, count(usage, "output_tokens"), cached, written, thinking)

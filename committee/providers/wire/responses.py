@@ -5,7 +5,15 @@ from collections.abc import Iterable
 from committee.calls.model import Fault, Reply
 from committee.calls.money import Tokens
 from committee.calls.shapes import Json
-from committee.providers.wire.common import Sending, count, refused, reply_of, truncated, unfinished
+from committee.providers.wire.common import (
+    Sending,
+    count,
+    is_cut_in_silence,
+    refused,
+    reply_of,
+    truncated,
+    unfinished,
+)
 
 PATH = "/responses"
 
@@ -30,11 +38,17 @@ def encode(sending: Sending) -> Json:
 
 
 def fold(events: Iterable[Json]) -> Json | None:
+    has_begun = False
     for event in events:
-        if event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
+        if event.get("type") in ("response.completed", "response.incomplete"):
             return dict(event["response"])
+        if event.get("type") == "response.failed":
+            return dict(event["response"]) | (
+                {"output": True} if has_begun and event["response"].get("error") else {}
+            )
         if event.get("type") == "error" or event.get("error"):
-            return {"error": event.get("error") or event}
+            return {"error": event.get("error") or event, "output": has_begun}
+        has_begun |= str(event.get("type")).startswith("response.output")
     return None
 
 
@@ -53,8 +67,7 @@ def decode(body: Json, output_limit: int) -> Reply | Fault:
     if refusals or reason == "content_filter":
         return refused(reply, refusals[0] if refusals else reason)
     # llama.cpp calls a reply completed even when it was cut.
-    at_limit = reply.tokens and reply.tokens.output >= output_limit and not text.rstrip("` \n").endswith("}")
-    if reason == "max_output_tokens" or at_limit:
+    if reason == "max_output_tokens" or is_cut_in_silence(reply, output_limit):
         return truncated(reply, output_limit)
     if body["status"] != "completed":
         return unfinished(reply, reason or body["status"])

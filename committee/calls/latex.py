@@ -1,0 +1,116 @@
+r"""LaTeX that was written into JSON with single backslashes.
+
+`\sqrt` is no JSON escape, and `\frac` is a wrong one. Only `\n`, `\r` and `\t` are also meant as JSON
+has them, so only they are weighed: `\nu` may be a letter, or a new line that begins with `u`.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+# What follows the first letter begins no line of prose, mathematics or code.
+_COMMANDS = re.compile(
+    r"nabla|natural|ncong|ne(?:arrow|wline|wcommand|quiv|qslant)|n[gl](?:eqq?|eqslant|tr)|no(?:t|tin|tag|rm)"
+    r"|no(?:indent|limits|number)|n(?:[Ll]eft|[Rr]ight|[Ll]eftright)arrow|nsu[bp]seteq|nv[dD]ash|nwarrow"
+    r"|tau|tanh|tfrac|tbinom|text(?:bf|it|rm|sf|tt|sc|up|normal|style|color)|th(?:eta|erefore|inspace)"
+    r"|tilde|times|triangle(?:q|down|left|right|lefteq|righteq)?|twoheadrightarrow"
+    r"|right[a-z]*|r(?:ho|angle|ceil|floor|[vV]ert|brace|brack|times|m|ef|estriction|enewcommand|ank)"
+)
+# These could, so they need a sign.
+_DOUBTFUL = re.compile(r"n(?:e|eg|eq|i|u|mid|less|exists|parallel|sim|prec|succ)|t(?:o|op|an|ag|ext|r|t)")
+
+_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]', re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|([A-Za-z]+)|.)", re.DOTALL)
+_ESCAPED_COMMAND = re.compile(r"(?<!\\)(?:\\\\)+[A-Za-z]{2}")
+_INLINE_MATH = re.compile(r"\$\$.*?\$\$|(\$(?![ $])[^$]{1,300}(?<! )\$(?!\d)|\\\(.{1,300}?\\\))", re.DOTALL)
+_END_OF_LINE = re.compile(r"(?:[.:;!?]|\\[nrt]|\\\[|\$\$|  )\Z")
+_START_OF_LINE = re.compile(r"\.[a-z ]|\) [A-Za-z]")  # "e.g.", "eq. 3" and "i) First"
+_PLAIN_BEFORE, _PLAIN_AFTER = re.compile(r'[^\\"]*\Z'), re.compile(r'[^\\"]{0,4}')
+_CONTEXT = 6
+_MAX_SEARCHES = 200  # each one reads the whole prompt
+
+
+def with_latex_escaped(text: str, material: Sequence[str] = (), verbatim: Collection[str] = ()) -> str:
+    """The JSON text with each backslash that belongs to LaTeX doubled, and nothing else changed.
+
+    `material` is what the writer may be quoting. Values under the keys in `verbatim` are left alone.
+    """
+    if "\\" not in text:
+        return text
+    strings = [token for token in _strings(text, verbatim) if "\\" in token[0]]
+    reader = _Reader([token[0] for token in strings], material)
+    pieces, end = [], 0
+    for token in strings:
+        pieces += [text[end : token.start()], reader.escaped(token[0])]
+        end = token.end()
+    return "".join([*pieces, text[end:]])
+
+
+def _strings(text: str, verbatim: Collection[str]) -> Iterator[re.Match[str]]:
+    keys = [""]  # the last string at each depth, which is the key of whatever opens next
+    for token in _TOKEN.finditer(text):
+        if token[0] in "{[":
+            keys.append("")
+        elif token[0] in "}]":
+            del keys[max(1, len(keys) - 1) :]
+        else:
+            if not (verbatim and any(key in verbatim for key in keys[:-1])):
+                yield token
+            keys[-1] = token[0][1:-1]
+
+
+def _is_surely_latex(escape: re.Match[str]) -> bool:
+    if not (word := escape[1]):
+        return len(escape[0]) == 2 and escape[0][1] not in '"\\/'
+    if word[0] in "bf":
+        return len(word) > 1
+    if word[0] not in "nrt" or _COMMANDS.fullmatch(word):
+        return True
+    return escape.string.startswith("{", escape.end()) and bool(_DOUBTFUL.fullmatch(word))
+
+
+class _Reader:
+    """Weighs the escapes of one reply."""
+
+    def __init__(self, strings: Sequence[str], material: Sequence[str]) -> None:
+        self._material, self._searches = material, 0
+        self._is_careless = any(_is_surely_latex(e) for string in strings for e in _ESCAPE.finditer(string))
+        self._is_careful = not self._is_careless and any(map(_ESCAPED_COMMAND.search, strings))
+
+    def escaped(self, string: str) -> str:
+        in_math = {at for math in _INLINE_MATH.finditer(string) if math[1] for at in range(*math.span())}
+
+        def meant(escape: re.Match[str]) -> str:
+            is_latex = _is_surely_latex(escape) or self._seems_latex(escape, escape.start() in in_math)
+            return "\\" * is_latex + escape[0]
+
+        return _ESCAPE.sub(meant, string)
+
+    def _seems_latex(self, escape: re.Match[str], in_math: bool) -> bool:
+        word, string, start, end = escape[1], escape.string, *escape.span()
+        if not word or len(word) < 2:
+            return False
+        is_known = bool(_DOUBTFUL.fullmatch(word))
+        if not is_known and not (in_math or string.startswith("{", end)):
+            return False
+        before = string[max(0, start - _CONTEXT) : start]
+        lead, rest = _match(_PLAIN_BEFORE.search(before)), _match(_PLAIN_AFTER.match(string, end))
+        control = {"n": "\n", "r": "\r", "t": "\t"}[word[0]]
+        if self._is_quoted(f"{lead}{control}{word[1:]}{rest}"):
+            return False
+        if not is_known:  # a macro of the author's own
+            return not self._is_careful and self._is_quoted(f"\\{word}{rest[:1]}")
+        if _END_OF_LINE.search(before) or _START_OF_LINE.match(string, end):
+            return False
+        if in_math or word == "neq":
+            return True
+        return not self._is_careful and (
+            self._is_careless or before.endswith(" ") or self._is_quoted(f"{lead}\\{word}{rest}")
+        )
+
+    def _is_quoted(self, words: str) -> bool:
+        self._searches += 1
+        return self._searches <= _MAX_SEARCHES and any(words in text for text in self._material)
+
+
+def _match(found: re.Match[str] | None) -> str:
+    return found[0] if found else ""
