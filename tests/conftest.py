@@ -57,6 +57,7 @@ def one_core():
 def no_host_settings(monkeypatch):
     """No test may find a real key or address in the developer's environment."""
     usual = {name for quirks in PROVIDERS.values() for name in (quirks.url_variable, *quirks.key_variables)}
+    usual |= {name for quirks in PROVIDERS.values() for name in quirks.header_variables.values()}
     for name in list(os.environ):
         if (
             name in usual

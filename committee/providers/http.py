@@ -1,27 +1,26 @@
-"""HTTP, with the traps of its library closed off in one place."""
+"""One exchange over httpx, on our own client or on the caller's."""
 
-import ipaddress
-import os
-import socket
-import ssl
+import re
 import string
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 from urllib.parse import quote, urlencode
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
-import certifi
-from aiohttp.http import HttpProcessingError
-from yarl import URL
+import httpx
 
 from committee.calls.errors import InputError
 from committee.calls.model import Fault, Remedy
+from committee.providers.http_faults import NETWORK_ERRORS, SigningFailed, client_fault, network_fault
+from committee.providers.transport import OwnClient
 
-# Under the 5 s after which common servers drop an idle connection, so that we never write to a dead one.
-_IDLE_SECONDS = 4
-_CONNECT_SECONDS = 20
+CREDENTIAL_HEADER = re.compile(r"(auth|authorization|key|token|secret|cookie|password)$")
+# The caller sets the deadline. httpx's own 5 s would cut off any model that thinks.
+_TIMEOUTS = {"timeout": httpx.Timeout(None, connect=20).as_dict()}
+_SHORTEST_TOKEN = 12
+
+Body = bytes | AsyncIterable[bytes] | None
 
 
 @dataclass(slots=True)
@@ -32,131 +31,134 @@ class Response:
 
 
 class Connection:
-    """A pool of connections to one server. The scheduler is the only limit on its size."""
+    """The way to one server. A `client` that is given stays its owner's, and is never closed here."""
 
-    def __init__(self, base_url: str) -> None:
+    def __init__(self, base_url: str, client: httpx.AsyncClient | None = None) -> None:
         try:
-            url = URL(base_url)
-            self._server = url.host_port_subcomponent or ""
-            proxy = _proxy_for(url)
-            secure = url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
-            tls = _tls_context() if secure else True
-        except (OSError, ValueError) as error:
+            url = address(base_url)
+            self._server = url.netloc.decode()
+            self._client = client or OwnClient(url)
+        except (OSError, ValueError, httpx.InvalidURL) as error:
             advice = "Check the address, SSL_CERT_FILE and the proxy variables."
             raise InputError(
                 "connection_settings", f"Cannot set up a connection ({error}). {advice}"
             ) from None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, ssl=tls, keepalive_timeout=_IDLE_SECONDS, socket_factory=_keepalive_socket
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
-            proxy=proxy,
-            auto_decompress=False,  # so that the limit on bytes read is a limit on memory
-        )
+        self._is_borrowed = client is not None
 
     async def exchange(
         self,
         method: str,
-        url: URL,
+        url: httpx.URL,
         headers: Mapping[str, str],
-        body: bytes | AsyncIterable[bytes] | None,
+        body: Body,
         most_bytes: int,
         into: IO[bytes] | None = None,
     ) -> Response | Fault:
         """The caller sets the deadline. The body of a success goes `into` a file, if one is given."""
-        content = bytearray()
+        if self._is_borrowed:
+            return await self._on_borrowed(method, url, headers, body, most_bytes, into)
         try:
-            async with self._session.request(
-                method, url, headers=headers, data=body, allow_redirects=False
-            ) as response:
-                while chunk := await response.content.readany():
-                    if into and 200 <= response.status < 300:
-                        into.write(chunk)
-                        continue
-                    content += chunk
-                    if len(content) > most_bytes:
-                        message = f"{self._server} sent more than {most_bytes:,} bytes."
-                        return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)
-        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
-            return self._fault(error)
-        return Response(response.status, response.headers, bytes(content))
+            request = httpx.Request(method, url, headers=headers, content=body, extensions=_TIMEOUTS)
+            return await self._read(await self._client.send(request, stream=True), most_bytes, into)
+        except (*NETWORK_ERRORS, ValueError) as error:
+            return network_fault(error, self._server)
 
     async def aclose(self) -> None:
-        await self._session.close()
+        if not self._is_borrowed:
+            await self._client.aclose()
 
-    def _fault(self, error: Exception) -> Fault:
-        reason: object
-        if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientHttpProxyError):
-            reason = error.status if isinstance(error, aiohttp.ClientHttpProxyError) else error
-            message = f"No secure connection to {self._server} ({reason}). Check SSL_CERT_FILE and the proxy."
-            return Fault(Remedy.STOP_RUN, "provider_unreachable", message, billed=False)
-        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            reason = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else "timed out"
-            message = f"Cannot reach {self._server} ({reason}). Check the address, and that the server is up."
-            return Fault(Remedy.RECONNECT, "provider_unreachable", message, billed=False)
-        # The request may have arrived, so it may be billed.
-        message = f"The connection to {self._server} broke ({_how_it_broke(error)})."
-        return Fault(Remedy.RETRY, "provider_connection_closed", message)
+    async def _on_borrowed(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: Mapping[str, str],
+        body: Body,
+        most_bytes: int,
+        into: IO[bytes] | None,
+    ) -> Response | Fault:
+        client = self._client
+        if client.is_closed:
+            message = "http_client is closed. Close it after the verifier."
+            return Fault(Remedy.STOP_RUN, "http_client_failed", message, billed=False)
+        params = url.params if client.params else None  # the client's would replace those of the address
+        try:
+            request = client.build_request(
+                method, url, params=params, headers=headers, content=body, extensions=_TIMEOUTS
+            )
+            try:
+                auth = client.auth and _Signing(client.auth)
+                response = await client.send(request, stream=True, auth=auth, follow_redirects=False)
+            except httpx.HTTPStatusError as raised:  # by a hook
+                response = raised.response
+            result = await self._read(response, most_bytes, into)
+        except Exception as error:
+            return client_fault(error, self._server)
+        if isinstance(result, Response):
+            result.body = _without_credentials(result.body, response.request)
+        return result
+
+    async def _read(
+        self, response: httpx.Response, most_bytes: int, into: IO[bytes] | None
+    ) -> Response | Fault:
+        """Nothing is decompressed here, so that the limit on bytes read is a limit on memory."""
+        content = bytearray()
+        keep = into.write if into and response.is_success else content.extend
+        if response.is_closed:  # a hook or an auth has had it first
+            keep(_already_read(response))
+        else:
+            try:
+                async for chunk in response.stream:  # type: ignore[union-attr]
+                    keep(chunk)
+                    if len(content) > most_bytes:
+                        break
+            finally:
+                await response.aclose()
+        if len(content) > most_bytes:
+            message = f"{self._server} sent more than {most_bytes:,} bytes."
+            return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)
+        return Response(response.status_code, response.headers, bytes(content))
 
 
-def address(text: str, query: Mapping[str, str] | None = None) -> URL:
+class _Signing(httpx.Auth):
+    """Tells a failure to sign, which costs nothing, from a failure after the request has gone."""
+
+    def __init__(self, auth: httpx.Auth) -> None:
+        self._auth = auth
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        async with aclosing(self._auth.async_auth_flow(request)) as flow:
+            try:
+                request = await anext(flow)
+            except Exception as error:
+                raise SigningFailed(type(error).__name__) from None
+            while True:
+                response = yield request
+                try:
+                    request = await flow.asend(response)
+                except StopAsyncIteration:
+                    return
+
+
+def _already_read(response: httpx.Response) -> bytes:
+    try:
+        return response.content
+    except httpx.ResponseNotRead:
+        return b""
+
+
+def _without_credentials(body: bytes, request: httpx.Request) -> bytes:
+    """Servers echo a token that they reject, and only the request knows one that the client added."""
+    for name, value in request.headers.multi_items():
+        if (
+            CREDENTIAL_HEADER.search(name)
+            and len(token := value.rpartition(" ")[2].encode()) >= _SHORTEST_TOKEN
+        ):
+            body = body.replace(token, b"[key]").replace(token.replace(b"/", b"\\/"), b"[key]")
+    return body
+
+
+def address(text: str, query: Mapping[str, str] | None = None) -> httpx.URL:
     """Its own query goes as it was written, since a gateway may have signed those very bytes."""
     base, _, own = text.partition("?")
     joined = "&".join(filter(None, [quote(own, safe=string.punctuation), urlencode(query or {})]))
-    return URL(f"{URL(base)}?{joined}", encoded=True) if joined else URL(base)
-
-
-def _how_it_broke(error: Exception) -> str:
-    """Not in the parser's words: they quote the reply, which may echo the key."""
-    match error:
-        case aiohttp.ServerDisconnectedError():
-            return "the server hung up"
-        case aiohttp.ClientPayloadError():
-            return "the reply was cut short"
-        case aiohttp.ClientResponseError() | HttpProcessingError():
-            return "the reply is not HTTP"
-        case OSError(errno=int(number)):
-            return os.strerror(number) if not isinstance(error, ssl.SSLError) else "TLS failed"
-    return type(error).__name__
-
-
-def _tls_context() -> ssl.SSLContext:
-    """Python on macOS has no certificates of its own, so the default is certifi's."""
-    if file := os.environ.get("SSL_CERT_FILE"):
-        return ssl.create_default_context(cafile=file)
-    if folder := os.environ.get("SSL_CERT_DIR"):
-        return ssl.create_default_context(capath=folder)
-    return ssl.create_default_context(cafile=certifi.where())
-
-
-def _keepalive_socket(address: Any) -> socket.socket:
-    """A model can think in silence for longer than a NAT remembers an idle connection."""
-    family, kind, protocol, *_ = address
-    connection = socket.socket(family, kind, protocol)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):  # by platform
-        if option := getattr(socket, name, None):
-            connection.setsockopt(socket.IPPROTO_TCP, option, 30)
-    return connection
-
-
-def _proxy_for(url: URL) -> URL | None:
-    """The environment's proxy, but never for loopback: it would be handed the key for nothing."""
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or is_loopback(url.host or "") or proxy_bypass(url.host_port_subcomponent or ""):
-        return None
-    url = URL(proxy if "://" in proxy else f"http://{proxy}")
-    if url.scheme not in ("http", "https"):
-        raise ValueError(f"{url.scheme.upper()} proxies are not supported")
-    return url
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
+    return httpx.URL(f"{base}?{joined}" if joined else base)

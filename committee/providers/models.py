@@ -95,13 +95,13 @@ async def _open(name: str, target: Target, settings: ModelSettings, stack: Async
         start = partial(server.start, target.model, settings.context_tokens, environ)
         await anyio.to_thread.run_sync(start, abandon_on_cancel=True)
         target = replace(target, base_url=server.url, key=server.key)
-        identity, endpoint = f"local {server.file_digest}", name
+        identity, endpoint = f"local {server.file_digest}{target.body_mark}", name
         tariff: Tariff | None = Tariff.fixed(Price.flat(0, 0))
     else:
         identity, endpoint = target.identity, target.server
         tariff = listed_tariff(quirks.price_list, target.model) if quirks.price_list else None
 
-    connection = Connection(target.base_url)
+    connection = Connection(target.base_url, target.client)
     stack.push_async_callback(connection.aclose)
     marks_cache = quirks.always_marks_cache or bool(
         quirks.cache_mark and tariff and tariff.charges_for_cache_writes

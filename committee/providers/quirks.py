@@ -17,6 +17,7 @@ class Quirks:
     key_header: str | None = None  # None: a bearer token
     needs_key: bool = False
     headers: Mapping[str, str] = field(default_factory=dict)
+    header_variables: Mapping[str, str] = field(default_factory=dict)  # a header, and its variable
     price_list: str | None = None  # the provider's id in genai-prices
 
     limit_field: str = "max_tokens"
@@ -100,6 +101,7 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         key_header="x-api-key",
         needs_key=True,
         headers={"anthropic-version": "2026-10-21"},
+        header_variables={"anthropic-workspace-id": "ANTHROPIC_WORKSPACE_ID"},
         price_list="anthropic",
         takes_temperature=False,
         gives_logprobs=False,

@@ -68,8 +68,10 @@ class Remote:
         self._url = address(target.url(self._wire.PATH))
         usual = {"content-type": "application/json", "user-agent": "committee-verifier"}
         self._headers = {**usual, "accept-encoding": "identity", **target.headers}
-        # llama.cpp hangs up after a stream without saying so, and a long call gains nothing from reuse.
-        self._stream_headers = {**self._headers, "connection": "close"}
+        # llama.cpp hangs up after a stream without saying so. A hosted provider does not, and there each
+        # new connection would cost a handshake.
+        is_hosted = target.quirks.needs_key and target.base_url.startswith("https:")
+        self._stream_headers = self._headers if is_hosted else {**self._headers, "connection": "close"}
 
     async def send(self, request: Request) -> Reply | Fault:
         if missing := self._target.missing_key:
@@ -106,7 +108,7 @@ class Remote:
 
     async def _post(self, sending: Sending, most_bytes: int) -> Reply | Fault:
         sending = self._adaptations.applied(sending)
-        body = _as_bytes(self._wire.encode(sending))
+        body = _as_bytes(self._target.with_extra_body(self._wire.encode(sending)))
         headers = self._stream_headers if sending.stream else self._headers
         most_bytes = min(most_bytes, self._target.most_reply_bytes or most_bytes)
         response = await self._connection.exchange("POST", self._url, headers, body, most_bytes)
@@ -162,7 +164,8 @@ class Remote:
             most_bytes = request.judge.max_response_bytes or _MOST_BYTES
             return await self._connection.exchange(method, url, self._headers, body, most_bytes)
 
-        body = _as_bytes({**responses.encode(self._sending(request)), "background": True})
+        fields = self._target.with_extra_body(responses.encode(self._sending(request)))
+        body = _as_bytes({**fields, "background": True})
         response = await Background(exchange, partial(self._refusal, request), bookmark).collect(body)
         result = response if isinstance(response, Fault) else self._read(response, request, responses)
         if isinstance(result, Fault) and result.code in _BACKGROUND_CODES:

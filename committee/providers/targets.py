@@ -4,11 +4,17 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import httpx
+
 from committee.calls.errors import InputError
+from committee.calls.text import digest
+from committee.providers.http import CREDENTIAL_HEADER
 from committee.providers.quirks import COMPATIBLE, FINE_TUNED, PROVIDERS, Quirks
 
+UNNAMED = ""  # in the place of a provider's name: for whichever one the judges use
 _WIRE_PATH = re.compile(r"/(chat/completions|responses|messages)$")
 
 
@@ -19,9 +25,11 @@ class Host:
     environ: Mapping[str, str] = field(repr=False)
     base_url: str | None = None
     endpoints: Mapping[str, str] = field(default_factory=dict)
-    headers: Mapping[str, Mapping[str, str]] = field(
-        default_factory=dict, repr=False
-    )  # more of them, by provider
+    # Each of these four is by provider, or `UNNAMED`.
+    keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    extra_bodies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    clients: Mapping[str, httpx.AsyncClient] = field(default_factory=dict)
     most_reply_bytes: int | None = None
 
 
@@ -35,6 +43,8 @@ class Target:
     missing_key: InputError | None = None
     extra_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     most_reply_bytes: int | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    client: httpx.AsyncClient | None = None
 
     def url(self, path: str) -> str:
         base, mark, query = self.base_url.partition("?")
@@ -46,7 +56,15 @@ class Target:
 
     @property
     def identity(self) -> str:
-        return f"{self.provider} {self.base_url} {self.model}"
+        return f"{self.provider} {self.base_url} {self.model}{self.body_mark}"
+
+    @property
+    def body_mark(self) -> str:
+        """An extra body can change answers, and may hold a secret."""
+        return f" with {digest(self.extra_body)}" if self.extra_body else ""
+
+    def with_extra_body(self, body: dict[str, Any]) -> dict[str, Any]:
+        return _patched(body, self.extra_body) if self.extra_body else body
 
     def identity_at(self, shown_url: str) -> str:
         """With the server and the path of an earlier `shown_url`."""
@@ -74,6 +92,19 @@ class Target:
         }
         known = {one for one in {self.key or "", *tokens} if len(one) > 5}
         return sorted(known, key=len, reverse=True)
+
+
+def _patched(body: Mapping[str, Any], patch: Mapping[str, Any]) -> dict[str, Any]:
+    """A JSON Merge Patch (RFC 7396): objects are merged, and a null removes a field."""
+    patched = dict(body)
+    for name, value in patch.items():
+        if value is None:
+            patched.pop(name, None)
+        elif isinstance(value, dict):
+            patched[name] = _patched(ours if isinstance(ours := body.get(name), Mapping) else {}, value)
+        else:
+            patched[name] = value
+    return patched
 
 
 def provider_and_model(name: str) -> tuple[str, str]:
@@ -115,13 +146,33 @@ def resolve_targets(names: Sequence[str], host: Host) -> dict[str, Target]:
             f"--base-url (or LLMV_BASE_URL) cannot serve {' and '.join(remote)} at once. "
             f"Give each address with --endpoint, as in --endpoint {remote[0]}=URL.",
         )
+    _check_one_taker(host, remote, sorted({provider for provider, _ in split.values()}))
     return {name: _target(provider, model, host) for name, (provider, model) in split.items()}
+
+
+def _check_one_taker(host: Host, remote: Sequence[str], providers: Sequence[str]) -> None:
+    """What names no provider must not reach the wrong one. A client with no credentials may serve all."""
+    client = host.clients.get(UNNAMED)
+    signs = client and (client.auth or client.params or any(map(CREDENTIAL_HEADER.search, client.headers)))
+    for option, is_unnamed, takers, flag in (
+        ("api_key", host.keys.get(UNNAMED), remote, ""),
+        ("http_client", signs, remote, ""),
+        ("headers", UNNAMED in host.headers, remote, "--header '{}=NAME: VALUE' or "),
+        ("extra_body", UNNAMED in host.extra_bodies, providers, "--extra-body '{}=JSON' or "),
+    ):
+        if is_unnamed and len(takers) > 1:
+            raise InputError(
+                "provider_ambiguous",
+                f"The same {option} would be used for {' and '.join(takers)}. Name the provider, "
+                f"as in {flag.format(takers[0])}{option}={{{takers[0]!r}: ...}}.",
+            )
 
 
 def _target(provider: str, model: str, host: Host) -> Target:
     quirks = PROVIDERS.get(provider, COMPATIBLE)
+    extra_body = host.extra_bodies.get(provider) or host.extra_bodies.get(UNNAMED, {})
     if provider == "local":
-        return Target(provider, model, quirks)
+        return Target(provider, model, quirks, extra_body=extra_body)
     if provider == "openai" and model.startswith("ft:"):
         quirks = FINE_TUNED
     url = host.endpoints.get(provider) or host.base_url or _url_from_variable(quirks, host) or quirks.base_url
@@ -130,14 +181,35 @@ def _target(provider: str, model: str, host: Host) -> Target:
         raise InputError("base_url_missing", f"{provider}:{model} needs its server's address. Set {ways}.")
     url = _checked_url(url, quirks)
     variables = (own_key_variable(provider), *quirks.key_variables)
-    key = _key(variables, host.environ)
-    missing, headers = None, host.headers.get(provider, {})
-    has_key = key or (quirks.key_header or "authorization") in headers
+    given = host.keys.get(provider, host.keys.get(UNNAMED))  # an empty one also wins over the variables
+    key = _key(variables, host.environ) if given is None else given or None
+    headers = {
+        name: value
+        for name, variable in quirks.header_variables.items()
+        if (value := _key([variable], host.environ))
+    }
+    headers |= {**host.headers.get(UNNAMED, {}), **host.headers.get(provider, {})}
+    missing, client = None, host.clients.get(provider) or host.clients.get(UNNAMED)
+    # The caller's client may sign requests.
+    has_key = key or client or headers.keys() & {quirks.key_header, "authorization"}
     # A gateway in front of a hosted provider may hold the key itself.
     if not has_key and quirks.needs_key and quirks.base_url in (None, url):
-        message = f"{provider}:{model} needs an API key. Set {variables[1]}."
+        message = f"{provider}:{model} needs an API key. " + (
+            f"Set {variables[1]}." if given is None else "api_key is empty."
+        )
         missing = InputError("provider_credential_missing", message)
-    return Target(provider, model, _by_host(quirks, url), url, key, missing, headers, host.most_reply_bytes)
+    return Target(
+        provider,
+        model,
+        _by_host(quirks, url),
+        url,
+        key,
+        missing,
+        headers,
+        host.most_reply_bytes,
+        extra_body,
+        client,
+    )
 
 
 def _by_host(quirks: Quirks, url: str) -> Quirks:
@@ -177,7 +249,7 @@ def _key(variables: Sequence[str], environ: Mapping[str, str]) -> str | None:
     for variable in variables:
         if key := environ.get(variable, "").strip():
             if not (key.isascii() and key.isprintable()):
-                message = f"{variable} holds a line break or a character outside ASCII. Copy the key again."
+                message = f"{variable} holds a line break or a character outside ASCII. Copy it again."
                 raise InputError("provider_credential_invalid", message)
             return key
     return None

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, TypeVar
 
-from pydantic import Field, SkipValidation, ValidationError, field_validator
+import httpx
+from pydantic import ConfigDict, Field, SkipValidation, ValidationError, field_validator
 from pydantic_core import PydanticCustomError
 
 from committee.calls.call import Effort, Record
@@ -19,6 +20,8 @@ from verifier.scoring.settings import MOST_EVALUATIONS, MOST_SEED, Overflow
 from verifier.tasks.runner import DEFAULT_IMAGE
 
 Models = str | JudgeFunction | Sequence[str | JudgeFunction]
+HttpClients = httpx.AsyncClient | Mapping[str, httpx.AsyncClient]
+Headers = Mapping[str, str] | Mapping[str, Mapping[str, str]]
 Secrets = Literal["error", "redact"]
 # The options of one call that choose its task. The others are fields of its row.
 OF_THE_TASK = ("mode", "overflow", "secrets")
@@ -27,7 +30,13 @@ _Dollars = Annotated[float, Field(ge=0, le=10**9)]
 # USD per million tokens. No model is this cheap, and none costs this much for one token.
 _LOWEST_RATE = 0.001
 _CEILING_VARIABLES = {"max_cost": "LLMV_MAX_COST", "max_calls": "LLMV_MAX_CALLS"}
-_FLAGS = {"prices": "--price", "endpoints": "--endpoint", "judge_commands": "--judge-command"}
+_FLAGS = {
+    "prices": "--price",
+    "endpoints": "--endpoint",
+    "judge_commands": "--judge-command",
+    "headers": "--header",
+}
+_WITHOUT_A_FLAG = ("api_key", "http_client")
 
 
 def flag_of(option: str) -> str:
@@ -41,7 +50,8 @@ class _Group(Record):
         except ValidationError as invalid:
             error = invalid.errors()[0]
             name = str(error["loc"][0])
-            raise InputError("invalid_option", f"{name} ({flag_of(name)}): {error['msg']}.") from None
+            named = name if name in _WITHOUT_A_FLAG else f"{name} ({flag_of(name)})"
+            raise InputError("invalid_option", f"{named}: {error['msg']}.") from None
 
 
 GroupT = TypeVar("GroupT", bound=_Group)
@@ -63,11 +73,18 @@ class JudgeOptions(_Group):
     """Who judges.
 
     Several models hold a vote. `rules` is the standard of acceptance, as text or as the `Path` of a file.
+    Each of `api_key`, `headers`, `extra_body` and `http_client` may be a mapping from providers' names.
     """
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
 
     model: Models | None = None
     base_url: str | None = None
     endpoints: Mapping[str, str] = Field(default_factory=dict)
+    api_key: str | Mapping[str, str] | None = Field(default=None, repr=False)
+    headers: Mapping[str, Any] = Field(default_factory=dict, repr=False)
+    extra_body: Mapping[str, Any] = Field(default_factory=dict, repr=False)
+    http_client: SkipValidation[HttpClients | None] = None
     keep_answers: bool = False
     profile: str | Path | None = None
     rules: str | Path | None = None
@@ -180,6 +197,10 @@ class Options(ServiceOptions, total=False):
 
     base_url: str | None
     endpoints: Mapping[str, str]
+    api_key: str | Mapping[str, str] | None
+    headers: Headers
+    extra_body: Mapping[str, Any]
+    http_client: HttpClients | None
     keep_answers: bool
     profile: str | Path | None
     rules: str | Path | None
@@ -263,6 +284,10 @@ class ReviewOptions(TypedDict, total=False):
     model: JudgeFunction | None  # stands in for every member's model, and makes the review a simulation
     base_url: str | None
     endpoints: Mapping[str, str]
+    api_key: str | Mapping[str, str] | None
+    headers: Headers
+    extra_body: Mapping[str, Any]
+    http_client: HttpClients | None
     keep_answers: bool
     context_tokens: int | None
     max_concurrent_calls: int

@@ -14,6 +14,7 @@ from committee.journal.reader import FILE_NAME
 from committee.providers.models import ModelSettings
 from committee.providers.targets import Host
 from committee.review.escalation import salt_in
+from verifier.api.access import with_access
 from verifier.api.options import CallOptions, JudgeOptions, LimitOptions, ceilings_in, updated
 from verifier.api.tasks import Tasks, task_of_setup
 from verifier.batch.budget import Limits
@@ -84,7 +85,9 @@ def host_settings(options: Mapping[str, Any], environ: Mapping[str, str]) -> tup
     calls: CallOptions = updated(options.get("calls", CallOptions()), options)
     limits: LimitOptions = updated(options.get("limits", LimitOptions()), options)
     endpoints = {name.lower(): url for name, url in judges.endpoints.items()}
-    host = Host(dict(environ), judges.base_url or environ.get("LLMV_BASE_URL"), endpoints)
+    host = with_access(
+        Host(dict(environ), judges.base_url or environ.get("LLMV_BASE_URL"), endpoints), judges
+    )
     prices = {name: Price.flat(*rates) for name, rates in limits.prices.items()}
     given = _budget(limits)
     by_variable = {name: value for name, value in _budget(ceilings_in(environ)).items() if name not in given}

@@ -31,6 +31,8 @@ Mode = Annotated[str, Option(help="llm-verifier or pi-discrete-judge.", metavar=
 Endpoint = Annotated[str | None, _setting("The server's address.", "URL", "PI_VERIFIER_LLM_ENDPOINT")]
 Model = Annotated[str | None, _setting("A name there, or PROVIDER:NAME.", "NAME", "PI_VERIFIER_LLM_MODEL")]
 Headers = Annotated[str | None, _setting("More headers for it.", "JSON", "PI_VERIFIER_LLM_HEADERS")]
+Header = Annotated[list[str] | None, _setting("One more header.", "'NAME: VALUE'", None)]
+ExtraBody = Annotated[str | None, _setting("More fields for each request.", "JSON", "LLMV_EXTRA_BODY")]
 Timeout = Annotated[str | None, _setting("For one attempt (900).", "SECONDS", "LLMV_HTTP_TIMEOUT")]
 Cache = Annotated[Path | None, _setting("Keep answers here, and reuse them.", "PATH", "LLMV_JOURNAL")]
 KeepAnswers = Annotated[
@@ -58,6 +60,8 @@ def _host_flags(
     endpoint: Endpoint = None,
     model: Model = None,
     headers: Headers = None,
+    header: Header = None,
+    extra_body: ExtraBody = None,
     http_timeout: Timeout = None,
     cache: Cache = None,
     keep_answers: KeepAnswers = False,
@@ -152,6 +156,8 @@ def _desk(flags: Mapping[str, Any], folder: Path = Path()) -> "Desk":
                 name: flags.get(name)
                 for name in (*same, "top_logprobs", "secrets", "max_cost", "max_calls", "price")
             },
+            header=flags["header"],
+            extra_body=flags["extra_body"] and [flags["extra_body"]],
             timeout=flags["http_timeout"],
             reasoning_effort=flags["reasoning_effort"] and flags["reasoning_effort"].lower(),
             judge_commands=flags["judge_command"],

@@ -10,7 +10,9 @@ from verifier.cli.options import (
     CodeSeconds,
     ContextTokens,
     Endpoints,
+    ExtraBody,
     ForcePanel,
+    Headers,
     KeepAnswers,
     MaxCalls,
     MaxCost,
@@ -31,6 +33,8 @@ def _library_options(
     ] = None,
     base_url: BaseUrl = None,
     endpoint: Endpoints = None,
+    header: Headers = None,
+    extra_body: ExtraBody = None,
     keep_answers: KeepAnswers = None,
     profile: Annotated[
         str | None, option("Judges", "The committee (proof-committee-v1).", "REF|FILE")

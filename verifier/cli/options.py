@@ -1,7 +1,8 @@
 """The options that several commands share, and how their values are read."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import wraps
 from importlib.util import find_spec
@@ -13,6 +14,7 @@ from typer import Option
 from committee.calls.errors import InputError
 
 EFFORTS = "none, minimal, low, medium, high, xhigh or max."
+_FOR_A_PROVIDER = re.compile(r"\s*(?:([\w-]+)=)?(.*)", re.DOTALL)
 _Command = Callable[..., None]
 
 
@@ -22,6 +24,12 @@ def option(panel: str, text: str, metavar: str | None = None, *names: str) -> ob
 
 BaseUrl = Annotated[str | None, option("Judges", "The provider's address, or set LLMV_BASE_URL.", "URL")]
 Endpoints = Annotated[list[str] | None, option("Judges", "Add a provider, or set one's address.", "NAME=URL")]
+Headers = Annotated[
+    list[str] | None, option("Judges", "A header for each request. PROVIDER= may go first.", "'NAME: VALUE'")
+]
+ExtraBody = Annotated[
+    list[str] | None, option("Judges", "More fields for each request. PROVIDER= may go first.", "JSON")
+]
 KeepAnswers = Annotated[
     bool | None,
     option("Judges", "A model at a new address is the same: keep its answers.", None, "--keep-answers"),
@@ -92,6 +100,10 @@ def given(**options: Any) -> dict[str, Any]:
     """The library's options from the command's: those that were given, with lists of pairs as mappings."""
     if endpoints := options.pop("endpoint", None):
         options["endpoints"] = pairs("--endpoint NAME=URL", endpoints)
+    if headers := options.pop("header", None):
+        options["headers"] = _by_provider("--header", headers, _header, options.get("endpoints", {}))
+    if bodies := options.pop("extra_body", None):
+        options["extra_body"] = _by_provider("--extra-body", bodies, _fields, options.get("endpoints", {}))
     if prices := options.pop("price", None):
         written = pairs("--price MODEL=IN,OUT", prices)
         options["prices"] = {name: _rates(name, rates) for name, rates in written.items()}
@@ -114,6 +126,46 @@ def pairs(form: str, values: list[str] | None) -> dict[str, str]:
             raise InputError("invalid_option", f"Write {form}, once for each name.")
         pairs[name] = rest
     return pairs
+
+
+def _by_provider(
+    flag: str, values: list[str], read: Callable[[str], dict[str, Any]], endpoints: Iterable[str]
+) -> dict[str, Any]:
+    """No error quotes a value, which may be a secret."""
+    from committee.providers.quirks import PROVIDERS
+
+    known = {*PROVIDERS, *map(str.lower, endpoints)}
+    merged: dict[str, dict[str, Any]] = {}
+    for value in values:
+        provider, text = next(_FOR_A_PROVIDER.finditer(value)).groups("")
+        added, own = read(text), merged.setdefault(provider.lower(), {})
+        if provider and provider.lower() not in known:
+            advice = f"Use one of {', '.join(sorted(known))}."
+            raise InputError("invalid_option", f"{flag} names {provider}, which is no provider. {advice}")
+        if added.keys() & own.keys():
+            raise InputError("invalid_option", f"{flag} sets one name twice. Give each once.")
+        own |= added
+    if "" in merged and len(merged) > 1:
+        raise InputError("invalid_option", f"Begin each {flag} with PROVIDER=, or none of them.")
+    return merged.get("", merged)
+
+
+def _header(text: str) -> dict[str, Any]:
+    name, colon, value = text.partition(":")
+    if not colon:
+        raise InputError(
+            "invalid_option", "Write --header 'NAME: VALUE', or --header 'PROVIDER=NAME: VALUE'."
+        )
+    return {name.strip().lower(): value}
+
+
+def _fields(text: str) -> dict[str, Any]:
+    import json
+
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(text), dict):
+            return fields
+    raise InputError("invalid_option", """Give --extra-body a JSON object, as in '{"top_k": 20}'.""")
 
 
 def _rates(model: str, text: str) -> tuple[float, float]:

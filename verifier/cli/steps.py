@@ -16,6 +16,8 @@ from verifier.cli.options import (
     BaseUrl,
     CodeSeconds,
     Endpoints,
+    ExtraBody,
+    Headers,
     KeepAnswers,
     MaxCalls,
     MaxCost,
@@ -63,6 +65,8 @@ def review_step(
     ] = None,
     base_url: BaseUrl = None,
     endpoint: Endpoints = None,
+    header: Headers = None,
+    extra_body: ExtraBody = None,
     keep_answers: KeepAnswers = None,
     rules: Annotated[Path | None, _file("Your own standard of acceptance.")] = None,
     max_output_tokens: Annotated[
@@ -100,7 +104,8 @@ def review_step(
 
     statement, goals, text = (read_text(path, _MOST_BYTES) for path in (problem, plan, report))
     known, failed = lines(results), lines(failures)
-    judges = given(model=model, base_url=base_url, endpoint=endpoint, rules=rules, journal=journal)
+    judges = given(model=model, rules=rules, journal=journal)
+    judges |= given(base_url=base_url, endpoint=endpoint, header=header, extra_body=extra_body)
     calls = given(max_output_tokens=max_output_tokens, reasoning_effort=reasoning_effort, timeout=timeout)
     limits = given(max_cost=max_cost, max_calls=max_calls, price=price)
     code = given(code_seconds=code_seconds, runtime_image=runtime_image, runner=runner)

@@ -5,7 +5,7 @@ from typing import Any
 
 from committee.calls.errors import InputError
 from committee.journal.reader import Reader
-from committee.providers.targets import provider_and_model
+from committee.providers.targets import UNNAMED, provider_and_model
 from verifier.api.options import CodeOptions, ScoringOptions, asks_for_a_vote, flag_of
 from verifier.api.plan import Plan
 from verifier.api.tasks import SCORING, STEPPING, check_task_name
@@ -39,6 +39,15 @@ def check_judges_take(plan: Plan[Any], journal: Reader | None) -> None:
     models = {judge.model for judge in plan.task.judges}
     providers = {provider_and_model(name)[0] for name in models}
     _check_names("--endpoint", plan.models.host.endpoints, providers, providers)
+    called = {provider_and_model(name)[0] for name in models - plan.models.commands.keys()}
+    host = plan.models.host
+    for flag, given, takers in (
+        ("--header", host.headers, called - {"local"}),
+        ("--extra-body", host.extra_bodies, called),
+    ):
+        if given and not takers:
+            raise InputError("invalid_option", f"None of these judges takes {flag}. Drop it.")
+        _check_names(flag, given.keys() - {UNNAMED}, takers, takers)
     if plan.models.prices:
         models |= {*(journal.models() if journal else ())}
         _check_names("--price", plan.models.prices, models | {it.partition(":")[2] for it in models}, models)

@@ -10,6 +10,8 @@ from committee.calls.errors import InputError
 from verifier.cli.options import (
     BaseUrl,
     Endpoints,
+    ExtraBody,
+    Headers,
     LogJson,
     Runner,
     Verbose,
@@ -58,19 +60,23 @@ def worker(
     ] = None,
     base_url: BaseUrl = None,
     endpoint: Endpoints = None,
+    header: Headers = None,
+    extra_body: ExtraBody = None,
     runner: Runner = None,
     verbose: Verbose = False,
     log_json: LogJson = False,
 ) -> None:
     """Judge rows, or run their code, for `batch --temporal` and `serve --temporal`."""
+    from committee.providers.targets import UNNAMED
     from verifier.api.interrupts import run_interruptibly
     from verifier.api.plan import host_settings
     from verifier.cli.logs import configure_logs
 
     if (role := role.lower()) not in ("judge", "sandbox"):
         raise InputError("invalid_option", "--role is either judge or sandbox.")
-    if (base_url or endpoint) if role == "sandbox" else runner:
-        raise InputError("invalid_option", "Addresses of models are for a judge, and --runner for a sandbox.")
+    options = given(base_url=base_url, endpoint=endpoint, header=header, extra_body=extra_body)
+    if options if role == "sandbox" else runner:
+        raise InputError("invalid_option", "Settings of models are for a judge, and --runner for a sandbox.")
     if not (cluster := cluster_of(temporal, database)):
         raise InputError("invalid_option", "A worker gets its work from Temporal. Give --temporal ADDRESS.")
     from verifier.temporal.worker import judge_worker, sandbox_worker
@@ -81,7 +87,10 @@ def worker(
     configure_logs(verbose=verbose, as_json=log_json)
     allow_sockets()
     if role == "judge":
-        host, _ = host_settings(given(base_url=base_url, endpoint=endpoint), os.environ)
+        host, _ = host_settings(options, os.environ)
+        if UNNAMED in host.host.headers and not host.host.base_url:
+            message = "A worker calls whichever provider a run names. Write --header 'PROVIDER=NAME: VALUE'."
+            raise InputError("provider_ambiguous", message)
         run_interruptibly(judge_worker, cluster, host, at_once or 256, on_ready)
     else:
         run_interruptibly(

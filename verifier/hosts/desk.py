@@ -14,7 +14,6 @@ from committee.calls.shapes import Broken, Json, located, validated
 from committee.calls.text import digest, shortened
 from committee.calls.usage import Tab
 from verifier.api.embedded import Embedded
-from verifier.api.options import flag_of
 from verifier.batch.rows import Row
 from verifier.hosts import reports
 from verifier.hosts.bounds import Bounds
@@ -89,7 +88,7 @@ class Desk:
         if _mode(mode) == LOGPROBS:
             unused, reason = ["judge_command"], f"only the model judges. Drop it, or give --mode {DISCRETE}"
         elif self._settings().commands:
-            unused = ["model", "endpoint", "headers", "prefill", "top_logprobs"]
+            unused = ["model", "endpoint", "headers", "header", "extra_body", "prefill", "top_logprobs"]
             reason = f"only the programs that are set judge. Drop it, or give --mode {LOGPROBS}"
         else:
             unused, reason = (
@@ -97,7 +96,9 @@ class Desk:
                 f"no logprobs are read. Drop it, or give --mode {LOGPROBS}",
             )
         if name := next((name for name in unused if name in names), None):
-            raise InputError("invalid_option", f"{flag_of(name)}: in the mode {_mode(mode)}, {reason}.")
+            raise InputError(
+                "invalid_option", f"--{name.replace('_', '-')}: in the mode {_mode(mode)}, {reason}."
+            )
 
     def blocked(self, error: VerifierError) -> Json:
         return reports.blocked(VerifierError(error.code, shortened(self._screen.masked(error.message), 2000)))

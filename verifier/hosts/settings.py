@@ -1,6 +1,5 @@
 """From a host's flags and variables to the judges behind its tools."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from committee.calls.secrets import Screen, configured_secrets
 from committee.calls.shapes import Broken, located
 from committee.providers.quirks import COMPATIBLE, PROVIDERS
 from committee.providers.targets import own_key_variable, provider_and_model
+from verifier.api.access import checked_headers, with_secrets
 from verifier.api.embedded import Embedded
 from verifier.api.plan import expanded, host_settings
 from verifier.hosts import ledger
@@ -22,16 +22,7 @@ from verifier.tasks import strict_json
 KEY_VARIABLE = "PI_VERIFIER_LLM_API_KEY"
 ROUTE_VARIABLES = ("PI_VERIFIER_GLM_CMD", "PI_VERIFIER_AGY_CMD", "PI_VERIFIER_LUNA_CMD")
 _CALLS_IN_FLIGHT = 8
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_OUR_HEADERS = (
-    "host",
-    "content-length",
-    "content-type",
-    "transfer-encoding",
-    "connection",
-    "accept-encoding",
-)
-_CREDENTIAL_HEADER = re.compile(r"(auth|authorization|key|token|secret|cookie|password)$")
+_HEADERS = "--headers (PI_VERIFIER_LLM_HEADERS)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +56,7 @@ class Settings:
                 "No judge is configured. Set PI_VERIFIER_LLM_ENDPOINT and PI_VERIFIER_LLM_MODEL, "
                 f"or LLMV_MODEL to PROVIDER:NAME; or, for discrete mode, {ROUTE_VARIABLES[0]} to a program.",
             )
-        environ = {**self.environ, **_as_secrets(headers)}
-        screen = Screen(configured_secrets(environ), redacts=self.options.get("secrets") == "redact")
+        environ = dict(self.environ)
         provider = provider_and_model(model or "")[0]
         for name in _keys_of_elsewhere(provider, self.endpoint):
             environ[f"{name}_SECRET"] = environ.pop(name, "")  # no longer sent, but still kept out of prompts
@@ -81,7 +71,10 @@ class Settings:
             "journal": self.cache and _run_directory(self.cache),
         }
         models, limits = host_settings(options, environ)
-        host = replace(models.host, headers={provider: headers}, most_reply_bytes=self.bounds.reply_bytes)
+        headers |= models.host.headers.get(provider, {})
+        host = replace(models.host, headers={**models.host.headers, provider: headers})
+        host = with_secrets(replace(host, most_reply_bytes=self.bounds.reply_bytes))
+        screen = Screen(configured_secrets(host.environ), redacts=self.options.get("secrets") == "redact")
         return Embedded(options, replace(models, host=host), limits), screen
 
     def _model(self) -> str | None:
@@ -109,25 +102,11 @@ def _keys_of_elsewhere(provider: str, endpoint: str | None) -> Sequence[str]:
 
 def _headers(written: str | None) -> dict[str, str]:
     """No error quotes a value."""
-    with located("--headers (PI_VERIFIER_LLM_HEADERS)"):
+    with located(_HEADERS):
         headers = strict_json.parse(written) if written and written.strip() else {}
         if not isinstance(headers, dict):
             raise Broken("invalid_option", 'Write a JSON object, as in {"X-Team": "search"}.')
-        for number, (name, value) in enumerate(headers.items(), start=1):
-            if not _HEADER_NAME.fullmatch(name) or name.lower() in _OUR_HEADERS:
-                raise Broken("invalid_option", f"Header {number} has a name that cannot be set. Remove it.")
-            if not (isinstance(value, str) and value.isascii() and value.isprintable()):
-                raise Broken("invalid_option", "Write one line of ASCII text, in quotes.", name)
-    return {name.lower(): value.strip() for name, value in headers.items()}
-
-
-def _as_secrets(headers: Mapping[str, str]) -> dict[str, str]:
-    """Variables whose names mark their values as secrets, so that no request or report may hold one."""
-    return {
-        f"{name}_SECRET": value.rpartition(" ")[2]
-        for name, value in headers.items()
-        if _CREDENTIAL_HEADER.search(name)
-    }
+    return checked_headers(headers, _HEADERS)
 
 
 def _run_directory(cache: Path) -> Path:

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from committee.calls.typed_json import holds_over
-from committee.providers.http import is_loopback
+from committee.providers.transport import is_loopback
 from verifier.service.clients import Clients
 from verifier.service.shapes import Refused
 from verifier.tasks.strict_json import MOST_NODES_EVER

@@ -49,7 +49,9 @@ class Terms:
     def check_agrees(self, models: Mapping[str, Model], environ: Mapping[str, str]) -> None:
         ours = digests_of(models)
         differing = [
-            f"address for {name}" for name in ours if self.models.get(name, ours[name]) != ours[name]
+            f"address or --extra-body for {name}"
+            for name in ours
+            if self.models.get(name, ours[name]) != ours[name]
         ]
         if differing := differing + [SALT_VARIABLE] * (salt_digest(environ) != self.salt):
             message = f"A worker has another {differing[0]} than this command. Give both the same."

@@ -60,6 +60,8 @@ async def open_distributed(
             f"{own[0]} runs only in this process. Serve it over HTTP for the workers, or drop --temporal."
         )
         raise InputError("invalid_option", message)
+    if settings.host.headers:
+        raise InputError("invalid_option", "The workers make the calls. Give --header to each judge worker.")
     client = await connect(cluster.temporal)
     database = await stack.enter_async_context(open_database(cluster.database))
     here = await Session.open(

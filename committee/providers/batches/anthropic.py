@@ -31,7 +31,10 @@ class AnthropicBatches(BatchApi):
     MOST_BYTES = 255 * 10**6
 
     def item(self, custom_id: str, request: Request) -> Json:
-        return {"custom_id": custom_id, "params": self._wire.encode(self._sending(request))}
+        return {
+            "custom_id": custom_id,
+            "params": self._target.with_extra_body(self._wire.encode(self._sending(request))),
+        }
 
     async def create(self, token: str, items: IO[bytes], file_id: str | None) -> str:
         body = Upload("application/json", b'{"requests":[', items, b"]}")

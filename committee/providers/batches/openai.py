@@ -24,7 +24,7 @@ class OpenAiBatches(BatchApi):
     MOST_BYTES = 199 * 10**6
 
     def item(self, custom_id: str, request: Request) -> Json:
-        body = self._wire.encode(self._sending(request))
+        body = self._target.with_extra_body(self._wire.encode(self._sending(request)))
         return {"custom_id": custom_id, "method": "POST", "url": f"/v1{self._wire.PATH}", "body": body}
 
     async def upload(self, token: str, items: IO[bytes]) -> str:

@@ -34,7 +34,7 @@ def open_batch_apis(
 ) -> dict[str, BatchApi]:
     apis = {}
     for name, target in batch_targets(models, settings).items():
-        connection = Connection(target.base_url)
+        connection = Connection(target.base_url, target.client)
         stack.push_async_callback(connection.aclose)
         apis[name] = _APIS[target.quirks.batch_api](
             target, connection, marks_cache=models[name].pays_to_cache

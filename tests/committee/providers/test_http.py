@@ -2,16 +2,21 @@
 
 import asyncio
 import base64
+import socket
 import ssl
-from contextlib import aclosing, asynccontextmanager
+import sys
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from urllib.parse import unquote
 
+import httpx
 import pytest
 import trustme
+from httpx_aiohttp import HttpxAiohttpClient
 
 from committee.calls.errors import InputError
 from committee.calls.model import Remedy
 from committee.providers.http import Connection, address
+from committee.providers.transport import tls_context
 from tests.support.command import SINGLE, proofs
 from tests.support.fake_server import error
 
@@ -55,9 +60,21 @@ async def serving(reply, *, tls=None, tunnel_tls=None):
         await asyncio.sleep(0.02)  # for TLS to say its goodbyes
 
 
-async def get(url):
-    async with aclosing(Connection(url)) as connection:
+async def get(url, client=None):
+    async with aclosing(Connection(url, client)) as connection:
         return await connection.exchange("GET", address(url), {"authorization": "Bearer key"}, None, 100)
+
+
+def plain(kind=httpx.AsyncClient, **settings):
+    """A client that trusts nobody, and so loads no certificates."""
+    return kind(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), **settings)
+
+
+@pytest.fixture(params=[None, httpx.AsyncClient, HttpxAiohttpClient])
+async def client(request):
+    """Ours, and a caller's on each transport."""
+    async with plain(request.param) if request.param else nullcontext() as client:
+        yield client
 
 
 async def test_a_proxy_gets_its_own_password(monkeypatch):
@@ -101,9 +118,9 @@ async def test_a_socks_proxy_is_refused_by_name(monkeypatch):
     assert not heads
 
 
-async def test_a_server_that_is_not_trusted_gets_no_request(authority):
+async def test_a_server_that_is_not_trusted_gets_no_request(authority, client):
     async with serving(OK, tls=authority[1]) as (port, heads):
-        fault = await get(f"https://127.0.0.1:{port}/v1")
+        fault = await get(f"https://127.0.0.1:{port}/v1", client)
 
     assert (fault.remedy, fault.billed, heads) == (Remedy.STOP_RUN, False, [])
 
@@ -117,9 +134,9 @@ async def test_a_server_that_is_not_trusted_gets_no_request(authority):
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\nzz\r\n",
     ],
 )
-async def test_a_broken_reply_may_be_billed_and_is_tried_again(reply):
+async def test_a_broken_reply_may_be_billed_and_is_tried_again(reply, client):
     async with serving(reply) as (port, _):
-        fault = await get(f"http://127.0.0.1:{port}/v1")
+        fault = await get(f"http://127.0.0.1:{port}/v1", client)
 
     assert (fault.remedy, fault.code, fault.billed) == (Remedy.RETRY, "provider_connection_closed", True)
 
@@ -132,12 +149,95 @@ async def test_a_broken_reply_may_be_billed_and_is_tried_again(reply):
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nsk-secret\r\n",
     ],
 )
-async def test_a_broken_reply_is_not_quoted_since_it_may_echo_the_key(reply):
+async def test_a_broken_reply_is_not_quoted_since_it_may_echo_the_key(reply, client):
     async with serving(reply) as (port, _):
-        fault = await get(f"http://127.0.0.1:{port}/v1")
+        fault = await get(f"http://127.0.0.1:{port}/v1", client)
 
     assert fault.code == "provider_connection_closed"
     assert "secret" not in fault.message
+
+
+async def test_a_refused_connection_costs_nothing(client):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        fault = await get(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", client)
+
+    assert (fault.remedy, fault.code, fault.billed) == (Remedy.RECONNECT, "provider_unreachable", False)
+
+
+async def test_a_reply_is_read_only_up_to_the_limit(client):
+    async with serving(b"HTTP/1.1 200 OK\r\nContent-Length: 999999\r\n\r\n" + bytes(101)) as (port, _):
+        fault = await get(f"http://127.0.0.1:{port}/v1", client)
+
+    assert fault.code == "provider_response_limit"
+
+
+async def test_a_reason_in_latin_1_is_no_fault_and_a_cookie_is_not_sent_back():
+    async with serving(OK.replace(b"OK", b"Tr\xe8s bien\r\nSet-Cookie: a=b")) as (port, heads):
+        url = f"http://127.0.0.1:{port}/v1"
+        async with aclosing(Connection(url)) as connection:
+            replies = [await connection.exchange("GET", address(url), {}, None, 100) for _ in range(2)]
+
+    assert [reply.body for reply in replies] == [b"{}", b"{}"]
+    assert b"a=b" not in heads[1]
+
+
+async def test_what_the_callers_own_code_raises_is_sorted_and_not_quoted():
+    def sign(request):
+        raise RuntimeError("hush")
+
+    async def fail(response):
+        raise RuntimeError("hush")
+
+    async def check(response):
+        response.raise_for_status()
+
+    async def outcome(**settings):
+        async with plain(**settings) as client:
+            return await get(url, client)
+
+    async with serving(OK.replace(b"200 OK", b"429 No")) as (port, heads):
+        url = f"http://127.0.0.1:{port}/v1"
+        await (closed := plain()).aclose()
+        unsigned, unsent = await outcome(auth=sign), await get(url, closed)
+        assert not heads
+        failed, checked = [await outcome(event_hooks={"response": [hook]}) for hook in (fail, check)]
+
+    faults = [(one.remedy, one.billed, "hush" in one.message) for one in (unsigned, unsent, failed)]
+    assert faults == [
+        (Remedy.RECONNECT, False, False),
+        (Remedy.STOP_RUN, False, False),
+        (Remedy.STOP_RUN, True, False),
+    ]
+    assert checked.status == 429
+
+
+async def test_the_callers_proxy_that_refuses_stops_the_run():
+    async with serving(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n") as (port, _):  # noqa: SIM117
+        async with plain(proxy=f"http://127.0.0.1:{port}") as client:
+            fault = await get("https://judge.invalid/v1", client)
+
+    assert (fault.remedy, fault.billed, "(407)" in fault.message) == (Remedy.STOP_RUN, False, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the store is not a file")
+async def test_the_systems_store_is_trusted_and_read_once(monkeypatch, authority):
+    loads = []
+
+    def load(context):
+        loads.append(context.load_verify_locations(authority[0]))
+
+    monkeypatch.setattr(
+        ssl, "get_default_verify_paths", lambda: ssl.DefaultVerifyPaths(authority[0], *[None] * 5)
+    )
+    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", load)
+    async with serving(OK, tls=authority[1]) as (port, _):
+        url = f"https://127.0.0.1:{port}/v1"
+        async with aclosing(Connection(url)) as connection:
+            replies = [await connection.exchange("GET", address(url), {}, None, 100) for _ in range(2)]
+
+    assert ([reply.status for reply in replies], len(loads)) == ([200, 200], 1)
+    assert (tls_context().check_hostname, tls_context().verify_mode) == (True, ssl.CERT_REQUIRED)
 
 
 def test_a_query_is_sent_as_it_was_written():

@@ -58,6 +58,8 @@ def key_note(target: Target, environ: Mapping[str, str]) -> str:
     variables = (own_key_variable(target.provider), *target.quirks.key_variables)
     if used := next((name for name in variables if environ.get(name, "").strip()), None):
         return f"The key is from {used}."
+    if target.extra_headers.keys() & {target.quirks.key_header, "authorization"}:
+        return "The key is from --header."
     return f"No key is sent; it would be read from {' or '.join(variables)}."
 
 

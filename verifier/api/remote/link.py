@@ -16,7 +16,7 @@ import anyio
 from committee.calls.errors import InputError, RunStopped
 from committee.calls.shapes import Json
 from committee.calls.text import shortened
-from committee.providers.http import is_loopback
+from committee.providers.transport import is_loopback
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from committee.calls.errors import InputError, RunStopped
 from committee.calls.model import Fault
 from committee.calls.shapes import Broken, located
 from committee.calls.text import canonical_json
-from committee.providers.http import Connection, Response, is_loopback
+from committee.providers.http import Connection, Response, address
+from committee.providers.transport import is_loopback
 from verifier.challenge.priors.context import Context
 from verifier.tasks import strict_json
 
@@ -51,9 +52,9 @@ async def resolve(context: Context, ids: Sequence[str], environ: Mapping[str, st
 
 
 async def _identity(audience: str, environ: Mapping[str, str]) -> str:
-    address, bearer = (environ.get(f"ACTIONS_ID_TOKEN_REQUEST_{name}", "") for name in ("URL", "TOKEN"))
+    issuer, bearer = (environ.get(f"ACTIONS_ID_TOKEN_REQUEST_{name}", "") for name in ("URL", "TOKEN"))
     with suppress(ValueError, Broken, LookupError, TypeError):
-        url = URL(address).update_query(audience=audience)
+        url = URL(issuer).update_query(audience=audience)
         is_private = url.host and (url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host)))
         if is_private and _is_token(bearer):
             response = await _exchange("GET", url, bearer, None)
@@ -75,7 +76,7 @@ async def _exchange(method: str, url: URL, bearer: str, body: bytes | None) -> R
     except InputError as error:
         raise RunStopped("prior_transport_failed", error.message) from None
     async with aclosing(connection):
-        response = await connection.exchange(method, url, headers, body, _MOST_BYTES)
+        response = await connection.exchange(method, address(str(url)), headers, body, _MOST_BYTES)
     if isinstance(response, Fault):
         raise RunStopped("prior_transport_failed", response.message)
     return response

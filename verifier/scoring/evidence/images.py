@@ -8,8 +8,10 @@ import time
 from os import PathLike
 from pathlib import Path
 
+import httpx
+
 from committee.calls.shapes import Broken
-from committee.providers.http import is_loopback
+from committee.providers.transport import is_loopback, tls_context
 from verifier.scoring.evidence.paths import named_file
 
 MOST_IMAGES = 16
@@ -82,12 +84,12 @@ def _read(path: Path, folder: Path | None) -> bytes:
 
 def _fetched(url: str) -> bytes:
     """A redirect is not followed: consent was given for the address that was written."""
-    import httpx  # for a request that blocks, which aiohttp cannot make
-
     deadline, data = time.monotonic() + _FETCH_SECONDS, bytearray()
     try:
         proxied, plain = not is_loopback(httpx.URL(url).host), {"accept-encoding": "identity"}
-        with httpx.stream("GET", url, headers=plain, timeout=_FETCH_SECONDS, trust_env=proxied) as response:
+        with httpx.stream(
+            "GET", url, headers=plain, timeout=_FETCH_SECONDS, trust_env=proxied, verify=tls_context()
+        ) as response:
             if response.status_code != 200:
                 raise _not_fetched(f"HTTP {response.status_code}")
             for chunk in response.iter_raw():
