@@ -18,6 +18,10 @@ _COMMANDS = re.compile(
 # These could, so they need a sign.
 _DOUBTFUL = re.compile(r"n(?:e|eg|eq|i|u|mid|less|exists|parallel|sim|prec|succ)|t(?:o|op|an|ag|ext|r|t)")
 
+_SUSPECT = re.compile(
+    rf'\\(?:[^"/nrtu]|u(?![0-9a-fA-F]{{4}})|(?:{_COMMANDS.pattern}|{_DOUBTFUL.pattern})(?![A-Za-z]))'
+)
+_MACRO = re.compile(r"\\[nrt][a-z]")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]', re.DOTALL)
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|([A-Za-z]+)|.)", re.DOTALL)
 _ESCAPED_COMMAND = re.compile(r"(?<!\\)(?:\\\\)+[A-Za-z]{2}")
@@ -34,7 +38,7 @@ def with_latex_escaped(text: str, material: Sequence[str] = (), verbatim: Collec
 
     `material` is what the writer may be quoting. Values under the keys in `verbatim` are left alone.
     """
-    if "\\" not in text:
+    if not _may_have_single_backslashes(text):
         return text
     strings = [token for token in _strings(text, verbatim) if "\\" in token[0]]
     reader = _Reader([token[0] for token in strings], material)
@@ -43,6 +47,14 @@ def with_latex_escaped(text: str, material: Sequence[str] = (), verbatim: Collec
         pieces += [text[end : token.start()], reader.escaped(token[0])]
         end = token.end()
     return "".join([*pieces, text[end:]])
+
+
+def _may_have_single_backslashes(text: str) -> bool:
+    """Most replies have none, and are told so at a twentieth of the cost of weighing them."""
+    if "\\" not in text:
+        return False
+    singles = text.replace("\\\\", " ")
+    return bool(_SUSPECT.search(singles) or (_MACRO.search(singles) and not _ESCAPED_COMMAND.search(text)))
 
 
 def _strings(text: str, verbatim: Collection[str]) -> Iterator[re.Match[str]]:
@@ -87,7 +99,7 @@ class _Reader:
 
     def _seems_latex(self, escape: re.Match[str], in_math: bool) -> bool:
         word, string, start, end = escape[1], escape.string, *escape.span()
-        if not word or len(word) < 2:
+        if not word or not _MACRO.match(escape[0]):
             return False
         is_known = bool(_DOUBTFUL.fullmatch(word))
         if not is_known and not (in_math or string.startswith("{", end)):

@@ -18,8 +18,9 @@ WITHOUT_LOGPROBS = "Use a model that gives them, or ask for --mode discrete, whi
 # An error may repeat the request or the reply, and a row's own words must not decide what becomes of it.
 _ECHO = re.compile(r"""["']failed_generation\\?["']\s*:|["']input\\?["']\s*:|\bmessages: `""")
 _OVER_THE_WINDOW = re.compile(
-    r"context.(length|size|window|limit)|(prompt|input)( is)? too long|maximum (model|prompt|input) length"
-    r"|reduce the length of the messages|`inputs` (tokens \+|must have less)"
+    r"context.(length|size|window|limit)(?!.fallback)|(prompt|input)( is)? too long"
+    r"|maximum (model|prompt|input) length|reduce the length of the messages"
+    r"|`inputs` (tokens \+|must have less)"
 )
 _TOO_LONG = re.compile(
     r"too many (input )?tokens|maximum.{0,20} tokens allowed|request.too.large|string_above_max_length"
@@ -27,7 +28,9 @@ _TOO_LONG = re.compile(
     r"|\b(input(?! validation)|prompt|messages|sequence|conversation|payload)s?\b[^\"]{0,60}"
     r"(too (long|large|big)|exceed|longer than|only supports up to|limit is)"
 )
-_FILTERED = re.compile(r"content.?(filter|policy|safety)|moderation|flagged|invalid_prompt|guardrail")
+_FILTERED = re.compile(
+    r"content.?(filter|policy|safety)(?!.fallback)|moderation|flagged|invalid_prompt|guardrail"
+)
 _NO_CREDIT = re.compile(
     r"insufficient.(quota|balance|credits)|credit.balance|spend(ing)?.limit|usage.limit|quotaid\W+\w*perday"
     r"|billing.hard.limit|billing.not.active|key limit exceeded|blocked_api_access"

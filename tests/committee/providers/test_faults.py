@@ -130,6 +130,7 @@ WORDINGS = {
         (400, "The model is overloaded. Please try again later."),
         (424, "Request failed during generation: Server error"),
         (503, "Loading model"),
+        (500, "Connection error. Model group=m, context_window_fallbacks=None"),
         (500, "rpc error: context deadline exceeded"),
         (504, "The prompt took too long"),
     ],
