@@ -1,7 +1,7 @@
 """What a protocol asks of a judge."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -55,6 +55,7 @@ class Prompt:
 
     Other calls repeat the system message and the first `shared` blocks, so those are worth caching.
     Where those grow from call to call, the first `cached` are what the call before this one shared.
+    The first `common` are the same in other rows of the same problem.
     An empty system message is not sent. `images` are `data:` URLs, and follow the text.
     """
 
@@ -63,6 +64,7 @@ class Prompt:
     shared: int = 0
     images: tuple[Block, ...] = ()
     cached: int = 0
+    common: int = 0
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -89,7 +91,7 @@ class Prompt:
         return sum(len(block.text) for block in self.blocks)
 
     def followed_by(self, text: str) -> "Prompt":
-        return Prompt(self.system, (*self.user, Block(text)), self.shared, self.images, self.cached)
+        return replace(self, user=(*self.user, Block(text)))
 
 
 @dataclass(frozen=True, slots=True)

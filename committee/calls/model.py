@@ -6,12 +6,16 @@ from enum import Enum, auto
 from typing import Any
 
 from committee.calls.allowance import Origin
-from committee.calls.call import Call, Judge, Prompt, Schema
+from committee.calls.call import Call, Effort, Judge, Prompt, Schema
 from committee.calls.errors import CallFailed
 from committee.calls.money import Price, Tokens
 from committee.calls.tagged import Stream, Tagged
 
-DEFAULT_OUTPUT_TOKENS = 8192
+# Reasoning counts against the output limit, so the default one rises with the effort.
+_DEFAULT_OUTPUT_TOKENS = 32_768
+_OUTPUT_TOKENS_AT: Mapping[Effort | None, int] = {"high": 64_000, "xhigh": 128_000, "max": 128_000}
+# For a model of which nothing is known, and the least that a long prompt leaves to its reply.
+MODEST_OUTPUT_TOKENS = 8192
 PREFILL_REFUSED = "prefill_refused"
 # The most that any model is known to count for one image.
 _MOST_IMAGE_TOKENS = 50_000
@@ -82,9 +86,12 @@ class Model:
     send: Callable[[Request], Awaitable[Reply | Fault]]
     price: Callable[[], Price] | None = None  # some rates change with the hour
     dearest: Price | None = None
+    is_flex: bool = False  # then those two are the flex tier's
+    standard: Price | None = None  # `dearest` on the standard tier
     slots: int | None = None
     context_tokens: int | None = None
-    default_output_tokens: int = DEFAULT_OUTPUT_TOKENS
+    is_window_assumed: bool = False
+    output_cap: int = MODEST_OUTPUT_TOKENS  # on the default output limit, and not on one that is given
     pays_to_cache: bool = False
     notice: str | None = None
     identify: Callable[[], str] | None = None  # gives `identity` as it is now, where that can change
@@ -94,7 +101,7 @@ class Model:
     keeps_answers: bool = False  # whether those from other addresses count as its own
 
     def output_limit(self, judge: Judge, schema: Schema | Tagged) -> int:
-        usual = self.default_output_tokens
+        usual = min(_OUTPUT_TOKENS_AT.get(judge.reasoning_effort, _DEFAULT_OUTPUT_TOKENS), self.output_cap)
         if isinstance(schema, Tagged) and schema.alternatives:
             usual = min(usual, _LOGPROB_OUTPUT_TOKENS)
         return judge.max_output_tokens or usual
@@ -106,6 +113,11 @@ class Model:
         """
         judge, schema = call.judge, call.schema
         limit, window = self.output_limit(judge, schema), None if call.if_refused else self.context_tokens
+        if window and limit > MODEST_OUTPUT_TOKENS and not judge.max_output_tokens:
+            # Many servers refuse a prompt and a limit that together pass the window. Few texts are denser
+            # than two bytes a token.
+            room = window - sum([block.size for block in prompt.blocks]) // 2
+            limit = max(MODEST_OUTPUT_TOKENS, min(limit, room))
         if window and (needed := likely_input_tokens(prompt)) + limit > window:
             raise CallFailed(
                 "context_length_exceeded",

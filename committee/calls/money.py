@@ -44,7 +44,7 @@ class Price:
         return Price(tuple(replace(rates, cache_written=1.25 * rates.input) for rates in self.tiers))
 
     def in_a_batch(self) -> "Price":
-        """Providers' batch APIs ask half."""
+        """Providers' batch APIs ask half, and so does the flex tier."""
         return Price(
             tuple(
                 Rates(r.input / 2, r.output / 2, r.cached / 2, r.cache_written / 2, r.above)

@@ -1,5 +1,6 @@
 """Opening every model that a run names."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
@@ -9,10 +10,12 @@ import anyio
 
 from committee.calls.call import Judge
 from committee.calls.errors import InputError
-from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Model
+from committee.calls.model import MODEST_OUTPUT_TOKENS, Model
 from committee.calls.money import Price
 from committee.calls.secrets import Screen, configured_secrets
 from committee.providers.command import Command, ask_command
+from committee.providers.describing import Description
+from committee.providers.fitting import nearest_effort, settings_error
 from committee.providers.function import JudgeFunction, ask_function, function_name
 from committee.providers.http import Connection
 from committee.providers.identity.functions import function_fingerprint
@@ -20,10 +23,14 @@ from committee.providers.identity.programs import command_fingerprint
 from committee.providers.identity.tracking import TrackedModel
 from committee.providers.local.server import LocalServer
 from committee.providers.prices import Tariff, listed_tariff
-from committee.providers.remote import Description, Remote
+from committee.providers.quirks import PROVIDERS, on_flex
+from committee.providers.remote import Remote
 from committee.providers.tagging import Tagging
 from committee.providers.targets import Host, Target, resolve_targets
 
+log = logging.getLogger(__name__)
+
+_UNLISTED_OUTPUT_TOKENS = 64_000  # nearly every current hosted model takes this many
 _TINY_PARAMETERS = 10**9
 _TINY_OUTPUT_TOKENS = 512
 
@@ -36,6 +43,8 @@ class ModelSettings:
     functions: Mapping[str, JudgeFunction] = field(default_factory=dict)
     commands: Mapping[str, Command] = field(default_factory=dict)
     needs_keys: bool = True  # otherwise a missing key is found when the first call is to be sent
+    resumes: bool = False  # then so are settings that a model refuses, since every answer may be stored
+    flex: bool = False
     collects_batches: bool = False  # otherwise a journal with provider batches still out is refused
     keep_answers: bool = False  # otherwise a model's answers from another address stop the run
 
@@ -51,9 +60,8 @@ async def open_models(
     names = list(dict.fromkeys(judge.model for judge in judges))
     own = settings.functions.keys() | settings.commands.keys()
     targets = resolve_targets([name for name in names if name not in own], settings.host)
-    for judge in judges:
-        if target := targets.get(judge.model):
-            _check(judge, target, settings)
+    _check(judges, targets, settings)
+    _report_changed_efforts(judges, targets)
     models = {}
     for name in names:
         if name in targets:
@@ -77,16 +85,37 @@ def _own(name: str, settings: ModelSettings) -> Model:
     return Model(name, model.identity, name, model.send, identify=model.identify, former_identity=former)
 
 
-def _check(judge: Judge, target: Target, settings: ModelSettings) -> None:
-    if target.missing_key and settings.needs_keys:
-        raise target.missing_key
-    if judge.temperature is not None and not target.quirks.takes_temperature:
-        raise InputError(
-            "temperature_unsupported", f"{judge.model} takes no temperature. Drop --temperature."
-        )
+def _check(judges: Sequence[Judge], targets: Mapping[str, Target], settings: ModelSettings) -> None:
+    for judge in judges:
+        target = targets.get(judge.model)
+        if settings.flex and not (target and target.quirks.has_flex_tier):
+            able = ", ".join(provider for provider, quirks in PROVIDERS.items() if quirks.has_flex_tier)
+            message = f"{judge.model} has no flex tier that we price. Use {able}, or drop --service-tier."
+            raise InputError("service_tier_unsupported", message)
+        if not target:
+            continue
+        if settings.flex and "service_tier" in target.extra_body:
+            raise InputError("invalid_option", "--extra-body sets service_tier too. Drop --service-tier.")
+        if target.missing_key and settings.needs_keys:
+            raise target.missing_key
+        if not settings.resumes and (error := settings_error(judge, target.quirks, target.capabilities)):
+            raise error
+
+
+def _report_changed_efforts(judges: Sequence[Judge], targets: Mapping[str, Target]) -> None:
+    changes = {
+        (judge.model, judge.reasoning_effort, nearest_effort(judge, target.quirks, target.capabilities))
+        for judge in judges
+        if (target := targets.get(judge.model))
+    }
+    for name, asked, sent in sorted(changes, key=str):
+        if sent not in (asked, None):
+            log.warning("%s does not take the effort %s, so it is sent %s.", name, asked, sent)
 
 
 async def _open(name: str, target: Target, settings: ModelSettings, stack: AsyncExitStack) -> Model:
+    if settings.flex:
+        target = replace(target, quirks=on_flex(target.quirks))
     quirks, environ = target.quirks, settings.host.environ
     if target.provider == "local":
         server = LocalServer()
@@ -116,24 +145,38 @@ async def _open(name: str, target: Target, settings: ModelSettings, stack: Async
         address, keeps = target.shown_url(""), settings.keep_answers
         model = replace(model, address=address, identity_at=target.identity_at, keeps_answers=keeps)
     window = told.context_tokens or window or (tariff.context_tokens if tariff else None)
+    is_flex = settings.flex or (quirks.has_flex_tier and target.extra_body.get("service_tier") == "flex")
+    model = replace(model, output_cap=_output_cap(target, window), is_flex=is_flex)
+    model = replace(
+        model,
+        is_window_assumed=bool(quirks.silent_window and not (told.context_tokens or settings.context_tokens)),
+    )
     return _with_caution(_sized(priced(model, settings, tariff), window), told)
 
 
 def priced(model: Model, settings: ModelSettings, tariff: Tariff | None = None) -> Model:
-    """At the price that was given for it, or else at the tariff's."""
+    """At the price that was given for it, or else at the tariff's. Either is the standard tier's."""
     if given := settings.price_of(model.name):
         tariff = Tariff.fixed(given.with_cache_surcharge() if model.pays_to_cache else given)
-    return replace(model, price=tariff.now, dearest=tariff.dearest) if tariff else model
+    if not tariff:
+        return model
+    charged = tariff.halved() if model.is_flex else tariff
+    return replace(model, price=charged.now, dearest=charged.dearest, standard=tariff.dearest)
+
+
+def _output_cap(target: Target, window: int | None) -> int:
+    """A self-hosted model has no limit but its window, which may be small where it is not known."""
+    if target.quirks.families:
+        return target.capabilities.max_output_tokens or _UNLISTED_OUTPUT_TOKENS
+    return window or MODEST_OUTPUT_TOKENS
 
 
 def _sized(model: Model, window: int | None) -> Model:
     """A small window must leave most of its room to the prompt."""
     if window is None:
         return model
-    share = window // 4 if window >= 16384 else window // 8
-    return replace(
-        model, context_tokens=window, default_output_tokens=max(1, min(DEFAULT_OUTPUT_TOKENS, share))
-    )
+    share = window // (2 if window >= 65_536 else 4 if window >= 16_384 else 8)
+    return replace(model, context_tokens=window, output_cap=max(1, min(model.output_cap, share)))
 
 
 def _with_caution(model: Model, told: Description) -> Model:
@@ -143,6 +186,4 @@ def _with_caution(model: Model, told: Description) -> Model:
         f"{model.name} has only {told.parameters / 10**6:.0f} million parameters. So small a model shows "
         "only that the machinery works: its verdicts mean nothing."
     )
-    return replace(
-        model, notice=notice, default_output_tokens=min(model.default_output_tokens, _TINY_OUTPUT_TOKENS)
-    )
+    return replace(model, notice=notice, output_cap=min(model.output_cap, _TINY_OUTPUT_TOKENS))

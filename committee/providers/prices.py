@@ -1,7 +1,7 @@
 """Prices and windows from the offline list of genai-prices, looked up once for each model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,6 +18,9 @@ class Tariff:
     @classmethod
     def fixed(cls, price: Price) -> "Tariff":
         return cls(lambda: price, price)
+
+    def halved(self) -> "Tariff":
+        return replace(self, now=lambda: self.now().in_a_batch(), dearest=self.dearest.in_a_batch())
 
 
 def listed_tariff(price_list: str | None, model: str) -> Tariff | None:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, Literal
 
+from committee.calls.call import Effort
+from committee.providers.capabilities import EFFORTS, Family
+
 
 @dataclass(frozen=True, slots=True)
 class Quirks:
@@ -19,10 +22,15 @@ class Quirks:
     headers: Mapping[str, str] = field(default_factory=dict)
     header_variables: Mapping[str, str] = field(default_factory=dict)  # a header, and its variable
     price_list: str | None = None  # the provider's id in genai-prices
+    families: tuple[Family, ...] = ()  # whose models it hosts, as `capabilities.py` lists them
 
     limit_field: str = "max_tokens"
     effort_style: Literal["flat", "nested", "thinking_switch"] = "flat"
+    chat_efforts: tuple[Effort, ...] = EFFORTS  # those that its Chat Completions takes, for any model
+    thinks_unless_told: bool = False  # and takes the effort `none` for any model
     takes_temperature: bool = True
+    takes_stream_options: bool = True
+    has_flex_tier: bool = False  # at half the price
     extra_fields: Mapping[str, Any] = field(default_factory=dict)
     takes_schema: bool = True
     schema_bounds: bool = True  # of numbers, arrays and strings
@@ -38,26 +46,30 @@ class Quirks:
     runs_in_background: bool = False
     batch_api: Literal["openai", "anthropic"] | None = None
 
-    gives_logprobs: bool = True
+    max_top_logprobs: int = 20  # 0 where no model gives any
     takes_prefill: bool = False  # goes on from a last assistant message, where others would begin a new one
     takes_grammar: bool = False
     takes_template_arguments: bool = False
     # Scores are read after the model has thought. These variables set its effort and its output limit.
     thinking_variables: tuple[str, str] | None = None
 
-    describes_itself: Literal["props", "models"] | None = None
+    describes_itself: Literal["props", "models", "ps"] | None = None
     slots: int | None = None
     slots_variable: str | None = None
-    # The window of a server that cuts longer prompts without saying so.
+    # Set for a server that cuts a long prompt without saying so: its window, where it does not tell that.
     silent_window: int | None = None
 
 
+_BELOW_MAX = tuple(effort for effort in EFFORTS if effort != "max")
 _OPENAI = Quirks(
     base_url="https://api.openai.com/v1",
     url_variable="OPENAI_BASE_URL",
     key_variables=("OPENAI_API_KEY",),
     needs_key=True,
     price_list="openai",
+    families=("openai",),
+    chat_efforts=_BELOW_MAX,
+    has_flex_tier=True,
     limit_field="max_completion_tokens",
     extra_fields={"store": False},
     schema_max_length=math.inf,
@@ -88,6 +100,13 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         key_header="api-key",
         needs_key=True,
         price_list="azure",
+        families=("openai",),
+        chat_efforts=_BELOW_MAX,
+        has_flex_tier=True,
+        max_top_logprobs=5,
+        cache_key=True,
+        cache_mark=_OPENAI.cache_mark,
+        cache_fields=_OPENAI.cache_fields,
         limit_field="max_completion_tokens",
         schema_bounds=False,
         schema_unions=False,
@@ -103,8 +122,9 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         headers={"anthropic-version": "2026-10-21"},
         header_variables={"anthropic-workspace-id": "ANTHROPIC_WORKSPACE_ID"},
         price_list="anthropic",
+        families=("anthropic",),
         takes_temperature=False,
-        gives_logprobs=False,
+        max_top_logprobs=0,
         schema_bounds=False,
         schema_unions=False,
         cache_mark=_EPHEMERAL,
@@ -116,6 +136,7 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         needs_key=True,
         price_list="google",
+        families=("gemini",),
         schema_bounds=False,
         schema_unions=False,
     ),
@@ -124,15 +145,52 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         key_variables=("DEEPSEEK_API_KEY",),
         needs_key=True,
         price_list="deepseek",
+        families=("deepseek",),
         effort_style="thinking_switch",
         takes_schema=False,
         thinking_variables=("DEEPSEEK_EFFORT", "DEEPSEEK_MAX_TOKENS"),
+    ),
+    "groq": Quirks(
+        base_url="https://api.groq.com/openai/v1",
+        key_variables=("GROQ_API_KEY",),
+        needs_key=True,
+        price_list="groq",
+        families=("groq",),
+        limit_field="max_completion_tokens",
+        chat_efforts=("none", "low", "medium", "high"),
+        max_top_logprobs=0,
+        schema_bounds=False,
+        schema_unions=False,
+    ),
+    "mistral": Quirks(
+        base_url="https://api.mistral.ai/v1",
+        key_variables=("MISTRAL_API_KEY",),
+        needs_key=True,
+        price_list="mistral",
+        families=("mistral",),
+        takes_stream_options=False,  # it refuses unknown fields, and a stream ends with its usage anyway
+        schema_bounds=False,
+        schema_unions=False,
+        cache_key=True,
+    ),
+    "xai": Quirks(
+        base_url="https://api.x.ai/v1",
+        key_variables=("XAI_API_KEY",),
+        needs_key=True,
+        price_list="x-ai",
+        families=("xai",),
+        limit_field="max_completion_tokens",
+        chat_efforts=("none", "low", "medium", "high", "xhigh"),
+        max_top_logprobs=0,  # from Grok 4.20 on, the fields are taken and ignored
+        schema_bounds=False,
+        schema_unions=False,
     ),
     "openrouter": Quirks(
         base_url="https://openrouter.ai/api/v1",
         key_variables=("OPENROUTER_API_KEY",),
         needs_key=True,
         price_list="openrouter",
+        families=("openai", "anthropic", "gemini", "xai"),
         effort_style="nested",
         # Otherwise an upstream may drop the schema without a word.
         extra_fields={"provider": {"require_parameters": True, "allow_fallbacks": False}},
@@ -158,6 +216,9 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         url_variable="OLLAMA_HOST",
         url_path="/v1",
         key_variables=("OLLAMA_API_KEY",),
+        chat_efforts=("none", "low", "medium", "high"),
+        thinks_unless_told=True,
+        describes_itself="ps",
         slots=1,
         slots_variable="OLLAMA_NUM_PARALLEL",
         silent_window=4096,
@@ -165,3 +226,7 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
     "compatible": COMPATIBLE,
     "local": replace(_LLAMA_CPP, schema_max_length=math.inf),
 })  # fmt: skip
+
+
+def on_flex(quirks: Quirks) -> Quirks:
+    return replace(quirks, extra_fields={**quirks.extra_fields, "service_tier": "flex"})

@@ -2,9 +2,10 @@
 
 import json
 import logging
+import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,19 +14,22 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from committee.calls.allowance import Origin
 from committee.calls.call import Judge, Schema
-from committee.calls.model import DEFAULT_OUTPUT_TOKENS, Bookmark, Fault, Remedy, Reply, Request
+from committee.calls.model import MODEST_OUTPUT_TOKENS, Bookmark, Fault, Remedy, Reply, Request
 from committee.calls.secrets import MASK
 from committee.calls.shapes import Json
 from committee.calls.tagged import Tagged
 from committee.calls.text import shortened
 from committee.providers.adapting import Adaptations
 from committee.providers.background import Background
+from committee.providers.capabilities import Capabilities
+from committee.providers.describing import Description, describe
 from committee.providers.faults import ServerError, error_inside, made_tokens, sort_error
+from committee.providers.fitting import lowered_limit, reasons, settings_error
 from committee.providers.http import Connection, Response, address
 from committee.providers.schemas import TOO_COMPLEX, with_schema_in_prompt
 from committee.providers.targets import Target
 from committee.providers.wire import chat, messages, responses
-from committee.providers.wire.common import Sending, Wire, count
+from committee.providers.wire.common import Sending, Wire
 from committee.providers.wire.events import parse_events
 
 log = logging.getLogger(__name__)
@@ -39,16 +43,8 @@ _BACKGROUND_CODES = {
 }
 _SCHEMA_TOO_COMPLEX = "provider_schema_too_complex"
 _REFUSED_FORMS = ("provider_request_unsupported", "provider_http_failed", "provider_model_unknown")
+_REFUSED_LIMITS = ("provider_request_unsupported", "provider_http_failed", "context_length_exceeded")
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-
-
-@dataclass(frozen=True, slots=True)
-class Description:
-    """What a server says of itself."""
-
-    slots: int | None = None
-    context_tokens: int | None = None
-    parameters: int | None = None
 
 
 class Remote:
@@ -59,6 +55,8 @@ class Remote:
         self._connection = connection
         self._marks_cache = marks_cache
         self._window = window
+        self._capabilities = target.capabilities
+        self._output_cap: int | None = None  # as a refusal has shown
         self._accepted: set[tuple[Judge, str]] = set()
         self._too_complex: set[str] = set()  # digests of the schemas that the provider would not compile
         self._switches_thinking = target.quirks.takes_template_arguments
@@ -74,12 +72,28 @@ class Remote:
         self._stream_headers = self._headers if is_hosted else {**self._headers, "connection": "close"}
 
     async def send(self, request: Request) -> Reply | Fault:
-        if missing := self._target.missing_key:
-            return Fault(Remedy.STOP_RUN, missing.code, missing.message, billed=False)
+        target = self._target
+        # A start that may find every answer stored has left these unchecked.
+        if error := target.missing_key or settings_error(request.judge, target.quirks, self._capabilities):
+            return Fault(Remedy.STOP_RUN, error.code, error.message, billed=False)
+        if self._output_cap and not request.judge.max_output_tokens:
+            request = replace(request, output_limit=min(request.output_limit, self._output_cap))
+        result = await self._send(request)
+        if isinstance(result, Reply) or result.billed or result.code not in _REFUSED_LIMITS:
+            return result
+        if not (lower := lowered_limit(result.message, request)):
+            return result
+        limit, holds_for_all = lower
+        if holds_for_all and limit < (self._output_cap or math.inf):
+            self._output_cap = limit
+            log.warning("%s refuses the default output limit, so it is sent %s.", self._who, f"{limit:,}")
+        return await self.send(replace(request, output_limit=limit))
+
+    async def _send(self, request: Request) -> Reply | Fault:
         if request.bookmark and self._target.quirks.runs_in_background:
             return await self._in_background(request, request.bookmark)
         if not (isinstance(request.schema, Tagged) and request.schema.alternatives):
-            stream = _may_take_long(request)
+            stream = _may_take_long(request, self._capabilities)
             most_bytes = _MOST_ENVELOPED_BYTES if stream else request.judge.max_response_bytes or _MOST_BYTES
             result = await self._post(self._sending(request, stream=stream), most_bytes)
             if isinstance(result, Fault) and result.code == _SCHEMA_TOO_COMPLEX:  # it costs no attempt
@@ -128,29 +142,14 @@ class Remote:
         return self._adaptations.learn(sent, error.own_words)
 
     async def describe(self) -> Description:
-        """Empty where the server does not say, so that a finished run still opens without it."""
-        style = self._target.quirks.describes_itself
-        if style is None:
-            return Description()
-        listed = await self._get(self._target.url("/models"))
-        data = listed.get("data")
-        entries = [entry for entry in data if isinstance(entry, dict)] if isinstance(data, list) else []
-        if style == "models":
-            windows = [
-                count(entry, "max_model_len") for entry in entries if entry.get("id") == self._target.model
-            ]
-            return Description(context_tokens=max(windows, default=0) or None)
-        base, mark, query = self._target.base_url.partition("?")
-        props = await self._get(f"{base.removesuffix('/v1')}/props{mark}{query}")
-        return Description(
-            slots=count(props, "total_slots") or None,
-            context_tokens=count(props, "default_generation_settings", "n_ctx") or None,
-            parameters=count(entries[0], "meta", "n_params") or None if len(entries) == 1 else None,
-        )
+        told = await describe(self._target, self._fetch)
+        self._window = told.context_tokens or self._window
+        return told
 
-    async def _get(self, url: str) -> Json:
-        with anyio.move_on_after(5):
-            response = await self._connection.exchange("GET", address(url), self._headers, None, _MOST_BYTES)
+    async def _fetch(self, url: str, posted: Json | None, seconds: float) -> Json:
+        method, body = ("POST", _as_bytes(posted)) if posted else ("GET", None)
+        with anyio.move_on_after(seconds):
+            response = await self._connection.exchange(method, address(url), self._headers, body, _MOST_BYTES)
             if isinstance(response, Response) and response.status == 200:
                 try:
                     return dict(json.loads(response.body))
@@ -225,9 +224,16 @@ class Remote:
             return Reply(self._masked(reply.text), reply.tokens, origin, reply.logprobs)
 
         if isinstance(result, Reply):
-            return stamped(result)
+            return self._unless_off_flex(stamped(result), body.get("service_tier"))
         partial_reply = result.partial and stamped(result.partial)
         return replace(result, message=self._masked(result.message), partial=partial_reply)
+
+    def _unless_off_flex(self, reply: Reply, tier: object) -> Reply | Fault:
+        """A gateway may drop the field, and each call would then cost twice what is booked."""
+        if tier not in ("default", "priority") or "service_tier" not in self._target.quirks.extra_fields:
+            return reply
+        message = f"{self._who} was asked for the flex tier and used its {tier} one. Drop --service-tier."
+        return Fault(Remedy.STOP_RUN, "service_tier_unsupported", message, partial=reply)
 
     def _masked(self, text: str) -> str:
         """A key such as "anything" is also a word, and masking it would garble what a judge wrote."""
@@ -246,7 +252,7 @@ class Remote:
             return reply
         message = (
             f"{self._who} read {reply.tokens.input:,} tokens, so it cut the prompt. Start the server with a "
-            "larger window, and give that window with --context-tokens."
+            "larger window, which OLLAMA_CONTEXT_LENGTH sets."
         )
         return Fault(Remedy.FAIL_CALL, "prompt_cut", message, partial=reply)
 
@@ -272,8 +278,13 @@ def _without(text: str, secrets: list[str], mask: str) -> str:
     return text
 
 
-def _may_take_long(request: Request) -> bool:
+def _may_take_long(request: Request, model: Capabilities) -> bool:
     """A stream keeps a long call's connection alive, but costs several times the CPU."""
     judge = request.judge
-    thinks_hard = judge.reasoning_effort in ("high", "xhigh", "max")
-    return judge.long_running or thinks_hard or request.output_limit > DEFAULT_OUTPUT_TOKENS
+    if judge.long_running or judge.reasoning_effort in ("high", "xhigh", "max"):
+        return True
+    # A default limit says nothing of a reply's length, and a stream cannot be held to a size in bytes.
+    may_fill_it = judge.max_output_tokens or (
+        reasons(judge.reasoning_effort, model) and not judge.max_response_bytes
+    )
+    return bool(may_fill_it) and request.output_limit > MODEST_OUTPUT_TOKENS

@@ -11,6 +11,7 @@ import httpx
 
 from committee.calls.errors import InputError
 from committee.calls.text import digest
+from committee.providers.capabilities import Capabilities, capabilities_of
 from committee.providers.http import CREDENTIAL_HEADER
 from committee.providers.quirks import COMPATIBLE, FINE_TUNED, PROVIDERS, Quirks
 
@@ -45,6 +46,10 @@ class Target:
     most_reply_bytes: int | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
     client: httpx.AsyncClient | None = None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return capabilities_of(self.model, self.quirks.families)
 
     def url(self, path: str) -> str:
         base, mark, query = self.base_url.partition("?")
@@ -217,6 +222,8 @@ def _by_host(quirks: Quirks, url: str) -> Quirks:
     deepseek, host = PROVIDERS["deepseek"], urlsplit(url).hostname
     if host == urlsplit(deepseek.base_url or "").hostname:
         return deepseek
+    if quirks is PROVIDERS["azure"] and re.search(r"[?&]api-version=\d", url):
+        return replace(quirks, cache_key=False, cache_mark={})  # its dated APIs refuse unknown fields
     if quirks.needs_key and host != urlsplit(quirks.base_url or "").hostname:
         return replace(quirks, schema_max_length=0)  # any server may stand behind OPENAI_BASE_URL
     return quirks

@@ -6,6 +6,7 @@ from typing import Any
 from committee.calls.call import Judge
 from committee.calls.errors import InputError
 from committee.calls.shapes import located
+from committee.providers.fitting import check_logprobs, no_logprobs
 from committee.providers.models import ModelSettings
 from committee.providers.quirks import Quirks
 from committee.providers.targets import resolve_targets
@@ -18,11 +19,12 @@ def for_logprobs(judges: list[Judge], models: ModelSettings, prefill: bool | Non
     """The one judge with its settings filled in, and whether to use prefill."""
     for judge in judges:
         name, quirks = judge.model, Quirks()
-        if name not in models.functions and name not in models.commands:
-            quirks = resolve_targets([name], models.host)[name].quirks
-        if name in models.commands or not quirks.gives_logprobs:
-            advice = "Ask for --mode discrete, which reads each letter as text."
-            raise InputError("logprobs_unsupported", f"{name} gives no logprobs. {advice}")
+        if name in models.commands:
+            raise no_logprobs(name)
+        if name not in models.functions:
+            target = resolve_targets([name], models.host)[name]
+            quirks = target.quirks
+            check_logprobs(judge, quirks, target.capabilities)
     return _filled_in(judge, quirks, models.host.environ), _uses_prefill(prefill, quirks)
 
 

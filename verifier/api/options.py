@@ -111,6 +111,7 @@ class CallOptions(_Group):
     reasoning_effort: Effort | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     context_tokens: _Positive | None = None
+    service_tier: Literal["flex"] | None = None
 
 
 class LimitOptions(_Group):
@@ -214,6 +215,7 @@ class Options(ServiceOptions, total=False):
     max_output_tokens: int | None
     reasoning_effort: Effort | None
     temperature: float | None
+    service_tier: Literal["flex"] | None
     context_tokens: int | None
     max_concurrent_calls: int
     max_cost: float | None

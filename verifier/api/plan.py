@@ -55,7 +55,7 @@ async def open_session(
     """An earlier journal may hold every answer, so with one a key is not asked for until a call needs it."""
     resumes = directory is not None and (directory / FILE_NAME).exists()
     task_of = task_of or partial(task_of_setup, salt=salt_in(models.host.environ))
-    models = replace(models, needs_keys=not resumes)
+    models = replace(models, needs_keys=not resumes, resumes=resumes)
     return await Session.open(judges, models, limits, directory, stack, task_of=task_of)
 
 
@@ -92,6 +92,7 @@ def host_settings(options: Mapping[str, Any], environ: Mapping[str, str]) -> tup
     given = _budget(limits)
     by_variable = {name: value for name, value in _budget(ceilings_in(environ)).items() if name not in given}
     settings = ModelSettings(host, prices, calls.context_tokens, keep_answers=judges.keep_answers)
+    settings = replace(settings, flex=calls.service_tier == "flex")
     return settings, Limits(limits.max_concurrent_calls, given, by_variable)
 
 

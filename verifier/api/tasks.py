@@ -94,7 +94,9 @@ class Tasks:
         ]
         self._named = [*self._models, *commands]
         self.has_judges = bool(self._named or self._panel)
-        self._call_settings = self._calls.model_dump(exclude={"context_tokens"}, exclude_none=True)
+        self._call_settings = self._calls.model_dump(
+            exclude={"context_tokens", "service_tier"}, exclude_none=True
+        )
         self._stronger = judges.escalate_model and self._name(judges.escalate_model)
         self.models = replace(host, commands=commands, functions=self._functions)
         self._is_vote = asks_for_a_vote(dict(judges))

@@ -40,7 +40,8 @@ def reprice(
     models: Mapping[str, Model], settings: ModelSettings, writer: Writer, *, anew: bool = False
 ) -> bool:
     """Returns whether the ledger changed. A price may be given for a model that is no longer in use."""
-    prices = {name: model.dearest for name, model in models.items() if model.dearest}
+    # The journal does not say which attempts were on the flex tier, and must not book less than was paid.
+    prices = {name: model.standard for name, model in models.items() if model.standard}
     earlier = writer.models() if settings.prices else ()
     given = {name: price for name in {*prices, *earlier} if (price := settings.price_of(name))}
     return update_prices(given, prices, writer, anew=anew)

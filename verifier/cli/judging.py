@@ -89,11 +89,14 @@ def _library_options(
     timeout: Timeout = None,
     max_attempts: Annotated[int | None, option("Calls", "Attempts for one call (3).", "N")] = None,
     max_output_tokens: Annotated[
-        int | None, option("Calls", "For one reply, with reasoning (8192).", "N")
+        int | None, option("Calls", "For one reply, with reasoning (by model and effort).", "N")
     ] = None,
     reasoning_effort: Annotated[str | None, option("Calls", EFFORTS, "EFFORT")] = None,
     temperature: Annotated[float | None, option("Calls", "Left to the provider unless given.", "X")] = None,
     context_tokens: ContextTokens = None,
+    service_tier: Annotated[
+        str | None, option("Calls", "flex: slower, at half the price, on OpenAI and Azure.", "TIER")
+    ] = None,
     max_concurrent_calls: Cap = None,
     max_cost: MaxCost = None,
     max_calls: MaxCalls = None,
@@ -102,7 +105,7 @@ def _library_options(
     flags = dict(locals())
     flags |= {
         name: flags[name].lower()
-        for name in ("reasoning_effort", "mode", "overflow", "secrets")
+        for name in ("reasoning_effort", "service_tier", "mode", "overflow", "secrets")
         if flags[name]
     }
     flags |= {

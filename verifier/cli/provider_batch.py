@@ -25,6 +25,7 @@ def check_can_wait(task: str, options: Mapping[str, Any], *, has_workers: bool) 
         (has_workers, "--temporal, whose workers make live calls"),
         (options.get("timeout"), "--timeout, since a batch takes up to a day"),
         (options.get("max_concurrent_calls"), "--max-concurrent-calls, since a wave goes out whole"),
+        (options.get("service_tier"), "--service-tier, since a batch is at half the price already"),
         (options.get("prefill"), "--prefill, which these providers do not take"),
     )
     for is_asked_for, what in obstacles:

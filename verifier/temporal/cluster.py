@@ -45,6 +45,7 @@ class Terms:
     models: Mapping[str, str]
     salt: str
     keep_answers: bool
+    flex: bool = False
 
     def check_agrees(self, models: Mapping[str, Model], environ: Mapping[str, str]) -> None:
         ours = digests_of(models)

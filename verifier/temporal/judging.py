@@ -110,6 +110,7 @@ class Judging:
             frozenset(terms.prices.items()),
             terms.context_tokens,
             terms.keep_answers,
+            terms.flex,
         )
         async with self._opening:
             if key not in self._models:
@@ -118,6 +119,8 @@ class Judging:
                     prices=terms.prices,
                     context_tokens=terms.context_tokens,
                     keep_answers=terms.keep_answers,
+                    flex=terms.flex,
+                    resumes=True,  # the command has checked the settings, unless it resumes
                 )
                 self._models[key] = await open_models(task.judges, settings, self._stack)
         return self._models[key]

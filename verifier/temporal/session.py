@@ -18,6 +18,7 @@ from committee.calls.call import Judge
 from committee.calls.errors import InputError, RunStopped
 from committee.calls.text import canonical_json
 from committee.journal.postgres.database import Database, open_database
+from committee.journal.reader import FILE_NAME
 from committee.providers.models import ModelSettings
 from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
@@ -54,7 +55,8 @@ async def open_distributed(
     task_of: TaskOf = task_of_setup,
 ) -> Session:
     """It needs no key. Temporal and the database are reached before the directory is touched."""
-    judges, settings = list(judges), replace(settings, needs_keys=False)
+    resumes = directory is not None and (directory / FILE_NAME).exists()
+    judges, settings = list(judges), replace(settings, needs_keys=False, resumes=resumes)
     if own := [one.model for one in judges if one.model.lower().startswith(("local:", "command:"))]:
         message = (
             f"{own[0]} runs only in this process. Serve it over HTTP for the workers, or drop --temporal."
@@ -154,6 +156,7 @@ class DistributedSession(Session):
             digests_of(self.engine.models),
             salt_digest(settings.host.environ),
             any(model.keeps_answers for model in self.engine.models.values()),
+            settings.flex,
         )
         statement = "INSERT INTO llmv.orders VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING"
         await self._database.run(

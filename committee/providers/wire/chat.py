@@ -44,9 +44,9 @@ def encode(sending: Sending) -> Json:
         body["response_format"] = {"type": "json_schema", "json_schema": named}
     else:
         body["response_format"] = {"type": "json_object"}
-    if sending.stream:
+    if sending.stream and sending.quirks.takes_stream_options:
         body["stream_options"] = {"include_usage": True}
-    match request.judge.reasoning_effort, sending.quirks.effort_style:
+    match sending.effort, sending.quirks.effort_style:
         case None, _:
             pass
         case "none", "thinking_switch":
@@ -66,7 +66,7 @@ def _image(url: str) -> Json:
 
 def _ask_for_tags(body: Json, form: Tagged, sending: Sending) -> None:
     if form.alternatives:
-        body |= {"logprobs": True, "top_logprobs": form.alternatives}
+        body |= {"logprobs": True, "top_logprobs": sending.top_logprobs}
     if sending.switches_thinking:
         body["chat_template_kwargs"] = {"enable_thinking": False}
     if form.prefill is not None:
@@ -87,7 +87,7 @@ def fold(events: Iterable[Json]) -> Json | None:
         if error := event.get("error") or (choices and choices[0].get("error")):
             return {"error": error, "usage": usage, "output": any(content) or any(reasoning)}
         is_done |= event is DONE
-        names = names or {key: event[key] for key in ("id", "model") if event.get(key)}
+        names = names or {key: event[key] for key in ("id", "model", "service_tier") if event.get(key)}
         for choice in choices:
             delta = choice.get("delta") or {}
             content.append(_text(delta.get("content")))

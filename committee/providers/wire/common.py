@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from committee.calls.call import Prompt
+from committee.calls.call import Effort, Prompt
 from committee.calls.model import Fault, Remedy, Reply, Request
 from committee.calls.money import Tokens
 from committee.calls.shapes import Json
 from committee.calls.tagged import Stream, Tagged
 from committee.calls.text import encodable, shortened
+from committee.providers.capabilities import Capabilities, capabilities_of
+from committee.providers.fitting import effort_to_send, top_logprobs_limit
 from committee.providers.quirks import Quirks
 from committee.providers.schemas import schema_to_send
 
@@ -30,6 +32,22 @@ class Sending:
     @property
     def tagged(self) -> Tagged | None:
         return self.request.schema if isinstance(self.request.schema, Tagged) else None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return capabilities_of(self.model, self.quirks.families)
+
+    @property
+    def top_logprobs(self) -> int:
+        """As many as were asked for, or as the model gives if that is fewer."""
+        if not (form := self.tagged):
+            return 0
+        return min(form.alternatives, top_logprobs_limit(self.quirks, self.capabilities) or form.alternatives)
+
+    @property
+    def effort(self) -> Effort | None:
+        judge, limit = self.request.judge, self.request.output_limit
+        return effort_to_send(judge, self.quirks, self.capabilities, limit, logprobs=bool(self.top_logprobs))
 
     @property
     def schema(self) -> Json | None:
@@ -69,9 +87,11 @@ class Sending:
         if self.stream:
             fields["stream"] = True
         if quirks.cache_key:
-            # The calls of a growing prompt must all reach the machine that holds its start.
-            fields["prompt_cache_key"] = prompt.blocks[1 if prompt.cached else prompt.shared].digest[:32]
-        if self.marks_cache:
+            # The calls of a growing prompt, or of one problem, must reach the machine that holds their start.
+            start = prompt.common or (1 if prompt.cached else prompt.shared)
+            fields["prompt_cache_key"] = prompt.blocks[start].digest[:32]
+        # Explicit mode with no mark would turn the cache off.
+        if self.marks_cache and (prompt.system.text or prompt.common or prompt.cached or prompt.shared):
             fields.update(quirks.cache_fields)
         return fields
 
@@ -94,7 +114,7 @@ class Wire(Protocol):
 def _parts(prompt: Prompt, part_type: str, mark: Mapping[str, Any]) -> list[Json]:
     return [
         {"type": part_type, "text": block.text if number == 1 else f"\n\n{block.text}"}
-        | (dict(mark) if number in (prompt.cached, prompt.shared) else {})
+        | (dict(mark) if number in (prompt.common, prompt.cached, prompt.shared) else {})
         for number, block in enumerate(prompt.user, start=1)
     ]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from committee.calls.model import Fault, Reply
 from committee.calls.money import Tokens
 from committee.calls.shapes import Json
+from committee.providers.fitting import thinking_budget
 from committee.providers.wire.common import (
     Sending,
     count,
@@ -29,11 +30,15 @@ def encode(sending: Sending) -> Json:
     output: Json = {}
     if schema := sending.schema:
         output["format"] = {"type": "json_schema", "schema": schema}
-    if request.judge.reasoning_effort == "none":
-        body["thinking"] = {"type": "disabled"}
-    elif effort := request.judge.reasoning_effort:
-        body["thinking"] = {"type": "adaptive"}
-        output["effort"] = "low" if effort == "minimal" else effort
+    effort, model = sending.effort, sending.capabilities
+    if effort == "none":
+        body["thinking"] = {"type": model.thinking_off}
+    elif effort:
+        body["thinking"] = {"type": model.thinking_on}
+        if model.thinking_on == "enabled":
+            body["thinking"]["budget_tokens"] = thinking_budget(effort, request.output_limit)
+        if model.takes_output_effort:
+            output["effort"] = "low" if effort == "minimal" else effort
     if output:
         body["output_config"] = output
     return body

@@ -26,13 +26,13 @@ def encode(sending: Sending) -> Json:
     body["truncation"] = "disabled"
     if form := sending.tagged:
         if form.alternatives:
-            body |= {"include": ["message.output_text.logprobs"], "top_logprobs": form.alternatives}
+            body |= {"include": ["message.output_text.logprobs"], "top_logprobs": sending.top_logprobs}
     elif schema := sending.schema:
         named = {"name": request.schema.name, "strict": True, "schema": schema}
         body["text"] = {"format": {"type": "json_schema", **named}}
     else:
         body["text"] = {"format": {"type": "json_object"}}
-    if effort := request.judge.reasoning_effort:
+    if effort := sending.effort:
         body["reasoning"] = {"effort": effort}
     return body
 

@@ -39,6 +39,9 @@ def sent(cli, server):
         ("anthropic", "messages", "x-api-key", "ANTHROPIC_API_KEY", "max_tokens"),
         ("gemini", CHAT, BEARER, "GEMINI_API_KEY", "max_tokens"),
         ("deepseek", CHAT, BEARER, "DEEPSEEK_API_KEY", "max_tokens"),
+        ("groq", CHAT, BEARER, "GROQ_API_KEY", "max_completion_tokens"),
+        ("mistral", CHAT, BEARER, "MISTRAL_API_KEY", "max_tokens"),
+        ("xai", CHAT, BEARER, "XAI_API_KEY", "max_completion_tokens"),
         ("openrouter", CHAT, BEARER, "OPENROUTER_API_KEY", "max_tokens"),
         ("vllm", CHAT, BEARER, "VLLM_API_KEY", "max_tokens"),
         ("sglang", CHAT, BEARER, "SGLANG_API_KEY", "max_tokens"),
@@ -50,12 +53,12 @@ def sent(cli, server):
 def test_each_provider_gets_its_own_key_and_no_unset_field(
     sent, provider, path, header, variable, limit_field
 ):
-    asked = sent(f"{provider}:maker/name:tag", "--max-output-tokens", 700)
+    asked = sent(f"{provider}:maker/name:tag", "--max-output-tokens", 8192, "--context-tokens", 32_768)
 
     value = variable and f"{'Bearer ' * (header == BEARER)}value-of-{variable}"
     assert (asked.path, asked.headers.get(header)) == (f"/v1/{path}", value)
     assert json.dumps(asked.headers).count("value-of-") == bool(value)
-    assert (asked.body["model"], asked.body[limit_field]) == ("maker/name:tag", 700)
+    assert (asked.body["model"], asked.body[limit_field]) == ("maker/name:tag", 8192)
     assert not {"temperature", "stream", "reasoning", "reasoning_effort", "thinking"} & asked.body.keys()
 
 

@@ -113,11 +113,11 @@ def price_check(model: Model, *, needed: bool) -> Check:
     return ok("price", f"${rates.input:g} in and ${rates.output:g} out, per million tokens.")
 
 
-def window_check(model: Model, *, is_assumed: bool) -> Check:
+def window_check(model: Model) -> Check:
     fix = "Give it with --context-tokens."
     if not model.context_tokens:
         return warning("window", f"Not known, so only the server can find a prompt too long. {fix}")
-    if is_assumed:
+    if model.is_window_assumed:
         return warning("window", f"Taken as {model.context_tokens:,}, since the server does not say. {fix}")
     return ok("window", f"{model.context_tokens:,} tokens.")
 

@@ -57,8 +57,7 @@ class ModelDoctor:
             called = shown.unreached(ACCESS, SCHEMA, self._scores(name), USAGE, after="price")
         else:
             called = await self._called(engine, self._impatient(subject, target), model, target)
-        is_assumed = bool(target and target.quirks.silent_window and not self.settings.context_tokens)
-        described = (price, shown.window_check(model, is_assumed=is_assumed), *shown.notice_checks(model))
+        described = (price, shown.window_check(model), *shown.notice_checks(model))
         return Section(subject=subject.title, checks=(*called, *described))
 
     async def _called(

@@ -1,0 +1,77 @@
+"""Asking a self-hosted server for its window, its slots and the size of its model."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from committee.calls.shapes import Json
+from committee.providers.targets import Target
+from committee.providers.wire.common import count
+
+# From a URL, a body to post or None, and the seconds to wait, to the JSON object there or an empty one.
+Fetch = Callable[[str, Json | None, float], Awaitable[Json]]
+
+_ANSWER_SECONDS = 5
+_LOAD_SECONDS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """What a server says of itself."""
+
+    slots: int | None = None
+    context_tokens: int | None = None
+    parameters: int | None = None
+
+
+async def describe(target: Target, fetch: Fetch) -> Description:
+    """Empty where the server does not say, so that a finished run still opens without it."""
+    match target.quirks.describes_itself:
+        case None:
+            return Description()
+        case "models":
+            return await _from_models(target, fetch)
+        case "props":
+            return await _from_props(target, fetch)
+        case "ps":
+            return await _from_loaded_models(target, fetch)
+
+
+async def _from_models(target: Target, fetch: Fetch) -> Description:
+    listed = _entries(await fetch(target.url("/models"), None, _ANSWER_SECONDS), "data")
+    windows = [count(entry, "max_model_len") for entry in listed if entry.get("id") == target.model]
+    return Description(context_tokens=max(windows, default=0) or None)
+
+
+async def _from_props(target: Target, fetch: Fetch) -> Description:
+    listed = _entries(await fetch(target.url("/models"), None, _ANSWER_SECONDS), "data")
+    props = await fetch(_native_url(target, "/props"), None, _ANSWER_SECONDS)
+    return Description(
+        slots=count(props, "total_slots") or None,
+        context_tokens=count(props, "default_generation_settings", "n_ctx") or None,
+        parameters=count(listed[0], "meta", "n_params") or None if len(listed) == 1 else None,
+    )
+
+
+async def _from_loaded_models(target: Target, fetch: Fetch) -> Description:
+    """Ollama chooses the window when it loads a model, which a request without a prompt makes it do.
+
+    One that is loaded already is asked for too, since another client may have given it a window of its own.
+    """
+    url = _native_url(target, "/api/ps")
+    if "models" not in await fetch(url, None, _ANSWER_SECONDS):
+        return Description()  # the long wait below is not for a server that is down
+    await fetch(_native_url(target, "/api/generate"), {"model": target.model, "stream": False}, _LOAD_SECONDS)
+    names = (target.model.lower(), f"{target.model.lower()}:latest")
+    loaded = _entries(await fetch(url, None, _ANSWER_SECONDS), "models")
+    windows = [count(entry, "context_length") for entry in loaded if str(entry.get("name")).lower() in names]
+    return Description(context_tokens=max(windows, default=0) or None)
+
+
+def _native_url(target: Target, path: str) -> str:
+    base, mark, query = target.base_url.partition("?")
+    return f"{base.removesuffix('/v1')}{path}{mark}{query}"
+
+
+def _entries(body: Json, key: str) -> list[Json]:
+    listed = body.get(key)
+    return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
