@@ -29,5 +29,9 @@ class BudgetExhausted(RunStopped):
     """The next call does not fit in what is left of the budget."""
 
 
+class ModelDown(RunStopped):
+    """A call was not sent, because its model is down and the protocol may do without it."""
+
+
 class InvalidReply(VerifierError):
     """A reply broke a rule. The message states the rule, and is shown to the judge."""

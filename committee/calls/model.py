@@ -74,6 +74,7 @@ class Fault:
     overloaded: bool = False
     retry_after: float | None = None
     partial: Reply | None = None
+    status: int | None = None  # of an HTTP error
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from committee.calls.call import Run, later
-from committee.calls.errors import InputError, RunStopped, VerifierError
+from committee.calls.errors import InputError, ModelDown, RunStopped, VerifierError
 from committee.calls.poll import Poll, Vote
 from committee.panel import plain, weighted
 from committee.panel.ballots import Ballot, Decision, Votes, every_ballot
 from committee.panel.panel import Panel
+from committee.scheduling.branches import dispensable
 
 CastVote = Callable[[Ballot], Awaitable[float | None]]
 
@@ -47,10 +48,13 @@ async def sit(run: Run, panel: Panel, options: int, cast: CastVote, *, all_votes
     errors: list[VerifierError] = []
 
     async def tried(ballot: Ballot) -> float | VerifierError | None:
-        try:
+        if panel.rounds or all_votes:
             return await cast(ballot)
+        try:
+            with dispensable():
+                return await cast(ballot)
         except VerifierError as error:
-            if panel.rounds or all_votes or isinstance(error, RunStopped | InputError):
+            if isinstance(error, RunStopped | InputError) and not isinstance(error, ModelDown):
                 raise
             return error
 
@@ -70,5 +74,5 @@ async def sit(run: Run, panel: Panel, options: int, cast: CastVote, *, all_votes
                 votes[ballot] = vote
         step = next_step()
     if step is None:
-        raise errors[0]
+        raise next((error for error in errors if isinstance(error, ModelDown)), errors[0])
     return Sitting(step, votes, failed)

@@ -143,6 +143,7 @@ def sort_error(error: ServerError, who: str, now: float, request: Request | None
         code,
         f"{who} answered HTTP {error.status}: {_reason(error.body).rstrip('.')}. {advice}".strip(),
         billed=error.status in _TIMEOUTS,
+        status=error.status,
         overloaded=will_retry and (remedy is Remedy.WAIT or error.status in (429, 503, 529)),
         retry_after=_retry_after(error, now) if will_retry else None,
     )

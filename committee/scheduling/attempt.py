@@ -33,12 +33,13 @@ class Meter:
         self.seconds_left = allowance.seconds - self._started
         self.late = Fault(Remedy.FAIL_CALL, allowance.late_code, allowance.late_message)
 
-    def end(self, outcome: Outcome) -> Outcome:
-        """A refusal such as a 429, or an attempt that we abandoned, is not the submission's cost."""
+    def end(self, outcome: Outcome, *, is_outage: bool) -> Outcome:
+        """A refusal such as a 429, an outage or an attempt that we abandoned is not the submission's cost."""
         attempt, limit = self._attempt, self._attempt.request.output_limit
         times = (self._started, self._allowance.release_clock(anyio.current_time()))
         receipt = None
-        if outcome.ending != "unbilled" and outcome is not ABANDONED:
+        is_refusal = outcome.ending == "unbilled" and outcome.code != "provider_server_error"
+        if not (is_refusal or is_outage or outcome is ABANDONED):
             said = (outcome.code, outcome.origin, outcome.reply, outcome.tokens)
             receipt = Receipt(attempt.name, attempt.key, limit, times[0], times[1], *said)
         self._allowance.end(limit, receipt)

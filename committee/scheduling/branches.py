@@ -1,6 +1,7 @@
 """Running branches side by side, and remembering which calls each one has waited for."""
 
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -13,6 +14,20 @@ T = TypeVar("T")
 # The latest calls that the running branch has awaited: the edges into its next call.
 # Branches share one `Run`, so this has to follow the task.
 frontier: ContextVar[tuple[str, ...]] = ContextVar("frontier", default=())
+is_dispensable: ContextVar[bool] = ContextVar("is_dispensable", default=False)
+
+
+@contextmanager
+def dispensable() -> Iterator[None]:
+    """Calls made within raise `ModelDown` rather than wait for an outage to end.
+
+    A protocol that turns out to need one lets that error through, and is run again, with patience.
+    """
+    outer = is_dispensable.set(True)
+    try:
+        yield
+    finally:
+        is_dispensable.reset(outer)
 
 
 async def all_branches(branches: Iterable[Awaitable[T]]) -> list[T]:

@@ -2,12 +2,15 @@
 
 import heapq
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from committee.calls.money import Charge
-from committee.scheduling.limits import Account, Endpoint
+from committee.calls.money import FREE, Charge
+from committee.scheduling.circuit import Circuit
+from committee.scheduling.forecast import Claims, OpenRow
+from committee.scheduling.limits import Account
 
 
 class State(Enum):
@@ -22,16 +25,17 @@ class Ticket:
     """One attempt's place in the queue."""
 
     lane: int  # lanes take turns
-    row: int  # within a lane, the lowest goes first
-    endpoint: Endpoint
+    row: OpenRow  # within a lane, the oldest goes first
+    circuit: Circuit
     accounts: tuple[Account, ...]
     reservation: Charge
-    calls_to_come: int = 0  # the most that the row may ask after this one
+    has_failed: bool = False  # in a way that an outage would explain
     state: State = State.WAITING
+    is_probe: bool = False
 
 
 # Tickets in one queue are held back by the same things, so only its head needs a look.
-_Queues = dict[tuple[Endpoint, tuple[Account, ...]], list[tuple[int, int, Ticket]]]
+_Queues = dict[tuple[Circuit, tuple[Account, ...], bool], list[tuple[int, int, Ticket]]]
 
 
 class Dispatcher:
@@ -39,31 +43,68 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self._lanes: dict[int, _Queues] = {}
+        self.claims = defaultdict[int, Claims](Claims)  # by lane, so that no client holds back another
         self._arrivals = itertools.count()
 
     def submit(self, ticket: Ticket) -> None:
+        row, reservation = ticket.row, ticket.reservation
+        row.reservation = reservation
+        if not row.forecast.reserved.nanos:
+            # Until a reply shows what a call costs, only a budget that cannot fill its cap fears the worst.
+            cap = min(account.cap for account in ticket.accounts)
+            row.first_guess = any(cap * reservation.nanos > account.max_nanos for account in ticket.accounts)
         queues = self._lanes.setdefault(ticket.lane, {})
-        queue = queues.setdefault((ticket.endpoint, ticket.accounts), [])
-        heapq.heappush(queue, (ticket.row, next(self._arrivals), ticket))
+        queue = queues.setdefault((ticket.circuit, ticket.accounts, ticket.has_failed), [])
+        # Calls that have failed go in order of arrival, so that no one row makes every probe.
+        heapq.heappush(queue, (0 if ticket.has_failed else row.number, next(self._arrivals), ticket))
 
     def withdraw(self, ticket: Ticket) -> None:
         """Take a waiting ticket back. It leaves its queue when it reaches the head."""
         assert ticket.state is State.WAITING
         ticket.state = State.CLOSED
 
-    def settle(self, ticket: Ticket, charge: Charge) -> None:
+    def settle(
+        self, ticket: Ticket, charge: Charge = FREE, *, is_confirmed: bool = True, is_answer: bool = False
+    ) -> None:
         """Free the ticket's slot, and replace its reservation with what it really cost."""
         assert ticket.state is State.GRANTED
         ticket.state = State.CLOSED
-        ticket.endpoint.in_flight -= 1
+        ticket.circuit.release(is_probe=ticket.is_probe)
+        ticket.circuit.endpoint.in_flight -= 1
+        ticket.row.calls_made += is_answer
+        has_budget = False
         for account in ticket.accounts:
             account.in_flight -= 1
+            if account.has_budget:
+                account.reserved -= ticket.reservation
+                has_budget = True
             account.charged += charge - ticket.reservation
+            account.unconfirmed += 0 if is_confirmed else charge.nanos
+        if has_budget:
+            self._learn(ticket, charge, is_answer=is_answer)
+
+    def close_row(self, lane: int, row: OpenRow, *, is_finished: bool) -> None:
+        if claims := self.claims.get(lane):
+            claims.release(row)
+            if not claims:
+                del self.claims[lane]
+        if is_finished and row.reservation.calls:
+            row.forecast.calls_made += row.calls_made
+            row.forecast.calls_planned += row.calls_planned
 
     def decide(self) -> Iterator[Ticket]:
         """Yield each ticket that is now granted or refused, until the rest must wait."""
         while ticket := self._next():
             yield ticket
+
+    def _learn(self, ticket: Ticket, charge: Charge, *, is_answer: bool) -> None:
+        forecast, claims = ticket.row.forecast, self.claims[ticket.lane]
+        forecast.spent += charge.nanos
+        if is_answer:
+            forecast.reserved += ticket.reservation
+            if forecast.reserved.calls.bit_count() == 1:  # often at first, when each reply changes much
+                claims.update_all()
+            claims.update(ticket.row)
 
     def _next(self) -> Ticket | None:
         awaited: set[Account] = set()
@@ -88,10 +129,31 @@ class Dispatcher:
                     continue
                 ticket.state = State.REFUSED  # nothing will settle, so it can never fit
                 return ticket
-            if _can_send(ticket):
-                _grant(ticket)
+            if self._can_send(ticket):
+                self._grant(ticket)
                 return ticket
         return None
+
+    def _can_send(self, ticket: Ticket) -> bool:
+        if not (ticket.circuit.endpoint.has_room and ticket.circuit.has_room):
+            return False
+        for account in ticket.accounts:
+            if account.in_flight >= account.cap:
+                return False
+        if (claims := self.claims.get(ticket.lane)) and not ticket.circuit.is_down:
+            return all(claims.leave_room_for(ticket.row, one) for one in ticket.accounts if one.has_budget)
+        return True
+
+    def _grant(self, ticket: Ticket) -> None:
+        ticket.state = State.GRANTED
+        ticket.is_probe = ticket.circuit.grant()
+        ticket.circuit.endpoint.in_flight += 1
+        for account in ticket.accounts:
+            account.in_flight += 1
+            account.charged += ticket.reservation
+            if account.has_budget:
+                account.reserved += ticket.reservation
+                self.claims[ticket.lane].update(ticket.row)
 
 
 def _heads(queues: _Queues) -> list[Ticket]:
@@ -100,32 +162,24 @@ def _heads(queues: _Queues) -> list[Ticket]:
     for key, queue in list(queues.items()):
         while queue and queue[0][2].state is not State.WAITING:
             heapq.heappop(queue)
-        if queue:
-            heads.append(queue[0])
-        else:
+        if not queue:
             del queues[key]
-    return [ticket for _, _, ticket in sorted(heads)]
+        elif (head := queue[0][2]).circuit.is_down and head.circuit.has_room and not head.has_failed:
+            heads.append(_best_probe(ticket for _, _, ticket in queue if ticket.state is State.WAITING))
+        else:
+            heads.append(head)
+    if len(heads) < 2:
+        return heads
+    # A call that has not failed says more about an outage than one that has.
+    untried = {head.circuit: head.row.number for head in heads if not head.has_failed}
+
+    def place(head: Ticket) -> tuple[int, bool]:
+        gives_way = head.has_failed and head.circuit.is_in_doubt
+        return max(head.row.number, untried.get(head.circuit, 0) if gives_way else 0), gives_way
+
+    return sorted(heads, key=place)
 
 
-def _can_send(ticket: Ticket) -> bool:
-    if not ticket.endpoint.has_room:
-        return False
-    for account in ticket.accounts:
-        if account.in_flight >= account.cap:
-            return False
-        # Without this, a wide cap spends a small budget on the first calls of many rows and ends none.
-        if account.has_budget and account.must_finish_older_rows(
-            ticket.row, ticket.reservation * (1 + ticket.calls_to_come)
-        ):
-            return False
-    return True
-
-
-def _grant(ticket: Ticket) -> None:
-    ticket.state = State.GRANTED
-    ticket.endpoint.in_flight += 1
-    for account in ticket.accounts:
-        account.in_flight += 1
-        account.charged += ticket.reservation
-        if account.has_budget:
-            account.claim(ticket.row, ticket.reservation * ticket.calls_to_come)
+def _best_probe(tickets: Iterator[Ticket]) -> Ticket:
+    """The least like those that failed, in case it is their rows that are at fault, and not the model."""
+    return max(tickets, key=lambda one: (one.row.number not in one.circuit.failing_rows, one.row.number))

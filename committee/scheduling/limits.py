@@ -19,9 +19,8 @@ class Account:
     name: str = "host"
     advice: str = ""  # for when it is spent, if the host's flags would not help
     in_flight: int = 0
-    # What each begun row may still need, by the row's number.
-    claims: dict[int, Charge] = field(default_factory=dict)
-    claimed: Charge = FREE
+    reserved: Charge = FREE  # the part of `charged` that is for calls in flight, if there is a budget
+    unconfirmed: int = 0  # the nano-dollars of it that are for ended calls whose cost is unknown
 
     @property
     def has_budget(self) -> bool:
@@ -33,19 +32,6 @@ class Account:
             and self.charged.nanos + charge.nanos <= self.max_nanos
         )
 
-    def must_finish_older_rows(self, row: int, need: Charge) -> bool:
-        """Whether beginning `row` could take what older rows need to reach a verdict."""
-        if row in self.claims or self.affords(self.claimed + need):
-            return False
-        return any(other < row for other in self.claims)
-
-    def claim(self, row: int, need: Charge) -> None:
-        self.claimed += need - self.claims.get(row, FREE)
-        self.claims[row] = need
-
-    def release(self, row: int) -> None:
-        self.claimed -= self.claims.pop(row, FREE)
-
 
 @dataclass(eq=False, slots=True)
 class Endpoint:
@@ -56,6 +42,7 @@ class Endpoint:
     limit: int = field(init=False)
     in_flight: int = 0
     paused: bool = False
+    has_answered: bool = False
     _streak: int = 0
     _patience: int = 1
     _probing: bool = False
@@ -75,6 +62,10 @@ class Endpoint:
             # Each failed probe doubles the wait for the next, so refusals taper off.
             self._patience = min(2 * self._patience, _MAX_PATIENCE)
             self._probing = False
+
+    def reopen(self) -> None:
+        """An outage is over, and its refusals said nothing about how many calls the server takes."""
+        self.limit, self._streak, self._patience, self._probing = self.ceiling, 0, 1, False
 
     def accepted(self) -> None:
         if self.limit == self.ceiling:

@@ -7,10 +7,13 @@ from committee.calls.errors import CallFailed, RunStopped
 from committee.calls.model import Fault, Remedy
 
 RATE_LIMIT_PATIENCE = 600.0
-# A server that has answered before may be restarting. One that never has is probably mistyped.
-OUTAGE_PATIENCE = 30.0
 _FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 30.0
+_LONGEST_PAUSE = 60  # in first pauses
+
+
+def doubled_pause(times: int) -> float:
+    """The first pause, doubled so many times, and half a minute at most."""
+    return _FIRST_PAUSE * min(2.0 ** min(times, 10), _LONGEST_PAUSE)
 
 
 @dataclass(slots=True)
@@ -49,6 +52,10 @@ class Attempts:
     used: int = 0
     pauses: int = 0
 
+    @property
+    def is_last(self) -> bool:
+        return self.used + 1 >= self.allowed
+
     def use(self, code: str, message: str) -> None:
         self.used += 1
         if self.used >= self.allowed:
@@ -62,17 +69,12 @@ class Attempts:
                 raise RunStopped(fault.code, fault.message)
             case Remedy.FAIL_CALL:
                 raise CallFailed(fault.code, f"{self.name}: {fault.message}")
-            case Remedy.RETRY:
+            case Remedy.RETRY | Remedy.RECONNECT:
                 self.use(fault.code, fault.message)
             case Remedy.WAIT:
                 if health.refused(now) + (fault.retry_after or 0) > RATE_LIMIT_PATIENCE:
                     advice = "It would have been rate limited for over 10 minutes; run again later."
                     raise RunStopped(fault.code, f"{fault.message} {advice}")
-            case Remedy.RECONNECT:
-                patience = OUTAGE_PATIENCE if health.has_answered else 0
-                if health.refused(now) >= patience and self.pauses + 1 >= self.allowed:
-                    raise RunStopped(fault.code, fault.message)
         self.pauses += 1
-        longest = _LONGEST_PAUSE if fault.remedy is not Remedy.RECONNECT else OUTAGE_PATIENCE / 6
         # Jitter keeps calls that failed together from coming back together.
-        return min(_FIRST_PAUSE * 2.0 ** min(self.pauses - 1, 10), longest) * random.uniform(0.75, 1)
+        return doubled_pause(self.pauses - 1) * random.uniform(0.75, 1)

@@ -4,19 +4,28 @@ It runs no task of its own, so it needs no starting and works from any task.
 """
 
 import itertools
+import logging
 import math
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import anyio
 
-from committee.calls.errors import BudgetExhausted, RunStopped
-from committee.calls.model import Model
+from committee.calls.errors import BudgetExhausted, InvalidReply, RunStopped
+from committee.calls.model import Fault, Model, Remedy, Reply
 from committee.calls.money import FREE, NANO, Charge
 from committee.calls.usage import Tally
+from committee.scheduling.circuit import Circuit, Stamp
 from committee.scheduling.dispatcher import Dispatcher, State, Ticket
+from committee.scheduling.forecast import Forecast, OpenRow
 from committee.scheduling.limits import Account, Endpoint
+from committee.scheduling.retries import RATE_LIMIT_PATIENCE
+
+log = logging.getLogger(__name__)
+
+_IF_INVALID = "Give another --model, or have its server enforce JSON schemas."
 
 
 @dataclass(eq=False, slots=True)
@@ -31,6 +40,11 @@ class Caller:
     # Rows from this one on get no more budget. Older rows may still finish.
     first_unfunded_row: float = math.inf
     exhausted: BudgetExhausted | None = None
+    left_pending: RunStopped | None = None  # why some rows have no verdict, though the others went on
+    skipped: Counter[str] = field(default_factory=Counter)  # calls that finished rows did without, by model
+    began: float = math.inf
+    unusable: dict[Circuit, RunStopped] = field(default_factory=dict)
+    waiters: dict[Ticket, "_Waiter"] = field(default_factory=dict)
     sleepers: set[anyio.CancelScope] = field(default_factory=set)
 
     def refusal(self, row: int) -> RunStopped | None:
@@ -38,21 +52,31 @@ class Caller:
         # A copy, because an exception that is raised for many rows would keep all their frames.
         return reason and type(reason)(reason.code, reason.message)
 
+    def reason_to_give_up(self, circuit: Circuit) -> RunStopped | None:
+        return self.unusable.get(circuit) or circuit.reason_to_give_up(self.began)
 
-@dataclass(slots=True)
+
+@dataclass(eq=False, slots=True)
 class _Waiter:
     caller: Caller
     wake: anyio.Event
+    patience: float  # it waits for a model that is down until there have been this many recoveries
 
 
 class Scheduler:
     def __init__(self, cap: int, host: Account) -> None:
         self.cap = cap
         self.host = host
+        self.recoveries = 0
         self._dispatcher = Dispatcher()
         self._endpoints: dict[str, Endpoint] = {}
-        self._resume_at: dict[Endpoint, float] = {}
-        self._waiters: dict[Ticket, _Waiter] = {}
+        self._circuits: dict[str, Circuit] = {}
+        self._forecasts = defaultdict[str, Forecast](Forecast)
+        self._waiters = OrderedDict[Ticket, _Waiter]()
+        self._watchers: dict[Circuit, anyio.Event] = {}
+        self._resume_at: dict[Endpoint | Circuit, float] = {}
+        self._timekeeper: _Waiter | None = None  # the one waiter that wakes for the end of a pause
+        self._unusable: dict[Circuit, RunStopped] = {}  # the latest such call of each
         self._numbers = itertools.count(1)
         self._backing_off = 0
         self._interruptible = 0
@@ -62,61 +86,111 @@ class Scheduler:
         accounts = (self.host, account) if account else (self.host,)
         return Caller(next(self._numbers) if own_lane else 0, accounts)
 
-    def open_row(self) -> int:
-        return next(self._numbers)
+    def open_row(self, task: str, calls: int) -> OpenRow:
+        return OpenRow(next(self._numbers), self._forecasts[task], calls)
 
-    def close_row(self, caller: Caller, row: int) -> None:
-        for account in caller.accounts:
-            account.release(row)
+    def close_row(self, caller: Caller, row: OpenRow, *, is_finished: bool) -> None:
+        self._dispatcher.close_row(caller.lane, row, is_finished=is_finished)
         self._decide()
 
-    def endpoint(self, model: Model) -> Endpoint:
-        if model.endpoint not in self._endpoints:
+    def circuit(self, model: Model) -> Circuit:
+        if model.name not in self._circuits:
             ceiling = min(self.cap, model.slots or self.cap)
-            self._endpoints[model.endpoint] = Endpoint(model.endpoint, ceiling)
-        return self._endpoints[model.endpoint]
+            endpoint = self._endpoints.setdefault(model.endpoint, Endpoint(model.endpoint, ceiling))
+            self._circuits[model.name] = Circuit(model.name, endpoint)
+        return self._circuits[model.name]
 
-    async def acquire(self, caller: Caller, ticket: Ticket) -> None:
-        """Wait for a slot and the reservation, which the caller must then `settle`."""
-        if refusal := caller.refusal(ticket.row):
+    async def acquire(self, caller: Caller, ticket: Ticket, patience: float = math.inf) -> bool:
+        """Wait for a slot and the reservation, which the caller must then `settle`.
+
+        Returns False, with neither, if the model is down and not to be waited for.
+        """
+        if refusal := caller.refusal(ticket.row.number):
             raise refusal
-        waiter = self._waiters[ticket] = _Waiter(caller, anyio.Event())
+        if caller.began == math.inf:
+            caller.began = anyio.current_time()
+        waiter = _Waiter(caller, anyio.Event(), patience)
+        if self._resume_at:
+            self._decide()
+        if self._is_turned_away(ticket.circuit, waiter):
+            return False
+        self._waiters[ticket] = caller.waiters[ticket] = waiter
         self._dispatcher.submit(ticket)
         try:
             self._decide()
             while ticket.state is State.WAITING:
-                if waiter.wake.is_set():
-                    waiter.wake = anyio.Event()
-                await self._wait(ticket.endpoint, waiter)
-            if refusal := caller.refusal(ticket.row) if ticket.state is not State.GRANTED else None:
+                await self._wait(waiter)
+            if ticket.state is not State.GRANTED and (refusal := caller.refusal(ticket.row.number)):
                 raise refusal
+            return ticket.state is State.GRANTED
         except BaseException:
             if ticket.state is State.GRANTED:
-                self._dispatcher.settle(ticket, FREE)
+                self.settle(caller, ticket)
             elif ticket.state is State.WAITING:
                 self._dispatcher.withdraw(ticket)
-            self._decide()
+                self._decide()
             raise
         finally:
-            del self._waiters[ticket]
+            del self._waiters[ticket], caller.waiters[ticket]
+            if self._timekeeper is waiter:
+                self._timekeeper = None
+                self._wake_timekeeper()
 
-    def settle(self, ticket: Ticket, charge: Charge, *, pushed_back: bool = False) -> None:
-        self._dispatcher.settle(ticket, charge)
-        if pushed_back:
-            ticket.endpoint.pushed_back()
+    def heed(self, ticket: Ticket, response: Reply | Fault, sent: Stamp, first_failure: Stamp) -> None:
+        """Act on what a response says about its server. `settle` must follow."""
+        circuit, now = ticket.circuit, anyio.current_time()
+        was_down, was_confirmed = circuit.down_since, circuit.is_confirmed_down
+        if isinstance(response, Fault) and circuit.may_be_outage(response):
+            if (pause := circuit.failed(response, ticket.row.number, first_failure, now)) is not None:
+                self._pause(circuit, pause)
+            if circuit.is_confirmed_down and not was_confirmed:
+                log.warning("%s is down, and is tried one call at a time. %s", circuit.name, response.message)
+            if was_down is not None:
+                return  # the endpoint's other models may be well
+        elif isinstance(response, Reply) or response.remedy is not Remedy.WAIT:
+            circuit.answered(sent, now, is_reply=isinstance(response, Reply))
+            if was_down is not None and not circuit.is_down:
+                self._recovered(circuit, now - was_down if was_confirmed else None)
+        if isinstance(response, Fault) and response.retry_after:
+            self._pause(circuit.endpoint, min(response.retry_after, RATE_LIMIT_PATIENCE))
+
+    def note_unusable(self, ticket: Ticket, why: Fault | InvalidReply) -> None:
+        """A call has ended with nothing that can be used. `settle` must follow."""
+        ticket.circuit.unusable(ticket.row.number)
+        advice = f" {_IF_INVALID}" if isinstance(why, InvalidReply) else ""
+        self._unusable[ticket.circuit] = RunStopped(why.code, why.message + advice)
+
+    def settle(
+        self,
+        caller: Caller,
+        ticket: Ticket,
+        charge: Charge = FREE,
+        *,
+        is_confirmed: bool = True,
+        is_answer: bool = False,
+        pushed_back: bool = False,
+    ) -> None:
+        circuit = ticket.circuit
+        self._dispatcher.settle(ticket, charge, is_confirmed=is_confirmed, is_answer=is_answer)
+        if pushed_back and not (ticket.is_probe and circuit.is_confirmed_down):
+            circuit.endpoint.pushed_back()
         elif charge.calls:
-            ticket.endpoint.accepted()
+            circuit.endpoint.accepted()
+        if is_answer:
+            circuit.usable()
+        elif count := circuit.end_hold():
+            self._give_up(circuit, count, caller)
+        if circuit.is_down:
+            self._turn_away_from(circuit)
+        if watcher := self._watchers.pop(circuit, None):
+            watcher.set()
         self._decide()
 
-    def pause(self, endpoint: Endpoint, seconds: float) -> None:
-        """Send nothing to `endpoint` for a while. Its waiting calls keep the time."""
-        until = anyio.current_time() + seconds
-        self._resume_at[endpoint] = max(until, self._resume_at.get(endpoint, until))
-        if not endpoint.paused:
-            endpoint.paused = True
-            for ticket, waiter in self._waiters.items():
-                if ticket.endpoint is endpoint:
-                    waiter.wake.set()
+    async def watch(self, caller: Caller, circuit: Circuit, until: Callable[[], bool]) -> None:
+        """Wait for something that other calls to the model can bring about, but not past a stop."""
+        with self.until_stopped(caller):
+            while not (caller.stopped or until()):
+                await self._watchers.setdefault(circuit, anyio.Event()).wait()
 
     async def back_off(self, caller: Caller, seconds: float) -> None:
         """Sleep without a slot, but not past a stop."""
@@ -153,11 +227,18 @@ class Scheduler:
         """What limits the pace, in words."""
         if self.host.in_flight >= self.cap:
             return "the cap"
-        waiting = {ticket.endpoint for ticket in self._waiters if ticket.state is State.WAITING}
-        for endpoint in self._endpoints.values():
-            if endpoint in waiting and not endpoint.has_room:
+        waiting = {ticket.circuit: ticket for ticket in self._waiters if ticket.state is State.WAITING}
+        for circuit in waiting:
+            if circuit.is_down:
+                return f"an outage of {circuit.name}"
+            if not circuit.has_room:
+                return f"unusable replies of {circuit.name}"
+            if not (endpoint := circuit.endpoint).has_room:
                 throttled = endpoint.paused or endpoint.limit < endpoint.ceiling
                 return f"{'rate limit' if throttled else 'slots'} of {endpoint.name}"
+        if waiting and self.host.max_nanos != math.inf:
+            worst = max(ticket.reservation.nanos for ticket in waiting.values()) / NANO
+            return f"the budget, of which a call reserves ${worst:,.2f} (see --max-output-tokens)"
         if waiting:
             return "the budget" if self.host.has_budget else "a challenge's cap"
         waits = {
@@ -167,31 +248,79 @@ class Scheduler:
         }
         return max(waits, key=waits.__getitem__)
 
-    async def _wait(self, endpoint: Endpoint, waiter: _Waiter) -> None:
-        if endpoint.paused:
-            deadline = self._resume_at[endpoint]
-            with anyio.CancelScope(deadline=deadline) as pause:
+    def _pause(self, gate: Endpoint | Circuit, seconds: float) -> None:
+        until = anyio.current_time() + seconds
+        self._resume_at[gate] = max(until, self._resume_at.get(gate, until))
+        gate.paused = True
+        self._wake_timekeeper()
+
+    def _wake_timekeeper(self) -> None:
+        if self._resume_at and self._waiters:
+            self._timekeeper = self._timekeeper or next(reversed(self._waiters.values()))
+            self._timekeeper.wake.set()
+
+    async def _wait(self, waiter: _Waiter) -> None:
+        if waiter.wake.is_set():
+            waiter.wake = anyio.Event()
+        if self._resume_at and self._timekeeper in (None, waiter):
+            self._timekeeper = waiter
+            with anyio.CancelScope(deadline=min(self._resume_at.values())):
                 await waiter.wake.wait()
-            if pause.cancelled_caught and self._resume_at.get(endpoint) == deadline:
-                del self._resume_at[endpoint]
-                endpoint.paused = False
-                self._decide()
+            self._decide()
         else:
             await waiter.wake.wait()
 
     def _decide(self) -> None:
+        if self._resume_at:
+            now = anyio.current_time()
+            for gate in [gate for gate, until in self._resume_at.items() if until <= now]:
+                del self._resume_at[gate]
+                gate.paused = False
         for ticket in self._dispatcher.decide():
             waiter = self._waiters[ticket]
             waiter.wake.set()
             if ticket.state is State.REFUSED:
                 caller = waiter.caller
                 caller.exhausted = _exhausted(ticket)
-                caller.first_unfunded_row = min(caller.first_unfunded_row, ticket.row)
-                self._turn_away(caller, from_row=ticket.row)
+                caller.first_unfunded_row = min(caller.first_unfunded_row, ticket.row.number)
+                self._turn_away(caller, from_row=ticket.row.number)
+            elif ticket.is_probe:
+                self._turn_away_from(ticket.circuit)
+
+    def _recovered(self, circuit: Circuit, seconds_down: float | None) -> None:
+        if seconds_down is not None:
+            log.info("%s is back, after %.0f s.", circuit.name, seconds_down)
+        self._resume_at.pop(circuit, None)
+        self.recoveries += 1
+        for other in self._circuits.values():
+            if other.is_down:
+                self._turn_away_from(other)
+
+    def _give_up(self, circuit: Circuit, count: int, caller: Caller) -> None:
+        last = self._unusable[circuit]
+        message = f"The first {count} calls to {circuit.name} gave nothing usable. {last.message}"
+        log.warning("%s", message)
+        waiting = (waiter.caller for ticket, waiter in self._waiters.items() if ticket.circuit is circuit)
+        for one in (caller, *waiting):
+            one.unusable[circuit] = RunStopped(last.code, message)
+        self._turn_away_from(circuit)
+
+    def _is_turned_away(self, circuit: Circuit, waiter: _Waiter) -> bool:
+        caller = waiter.caller
+        if circuit.is_down and not circuit.has_room:
+            return waiter.patience <= self.recoveries or bool(caller.reason_to_give_up(circuit))
+        return circuit in caller.unusable
+
+    def _turn_away_from(self, circuit: Circuit) -> None:
+        for ticket, waiter in self._waiters.items():
+            is_waiting = ticket.circuit is circuit and ticket.state is State.WAITING
+            if is_waiting and self._is_turned_away(circuit, waiter):
+                self._dispatcher.withdraw(ticket)
+                waiter.wake.set()
 
     def _turn_away(self, caller: Caller, from_row: int) -> None:
-        for ticket, waiter in self._waiters.items():
-            if waiter.caller is caller and ticket.row >= from_row and ticket.state is State.WAITING:
+        for ticket, waiter in caller.waiters.items():
+            if ticket.row.number >= from_row and ticket.state is State.WAITING:
                 self._dispatcher.withdraw(ticket)
                 waiter.wake.set()
 
@@ -206,8 +335,10 @@ def budget_exhausted(account: Account, reservation: Charge) -> BudgetExhausted:
         message = f"All {account.max_calls:,.0f} calls of the budget are spent."
         advice = "Raise --max-calls to go on."
     else:
+        spent, unconfirmed = account.charged.nanos - account.unconfirmed, account.unconfirmed / NANO
+        held = f" ${unconfirmed:,.4f} more is held for calls whose cost is unknown," if unconfirmed else ""
         message = (
-            f"${account.charged.nanos / NANO:,.4f} of ${account.max_nanos / NANO:,.4f} is spent, and the "
+            f"${spent / NANO:,.4f} of ${account.max_nanos / NANO:,.4f} is spent,{held} and the "
             f"next call could cost ${reservation.nanos / NANO:,.4f}."
         )
         advice = "Raise --max-cost to go on."

@@ -12,7 +12,7 @@ from tests.support.scoring import by_worth, criterion_ids, marks
 def marks_unless_told(asked):
     """Marks an answer at the worth that it states. Words in it make the judge fail or abstain."""
     if "BREAK" in asked.user:
-        return error(500, "The judge fell over.")
+        return error(400, "The judge fell over.")
     if "ABSTAIN" in asked.user:
         return marks(dict.fromkeys(criterion_ids(asked)))
     return by_worth(asked)

@@ -138,7 +138,7 @@ def test_a_failed_row_gets_the_mean_of_its_own_group_and_says_why(make, caplog):
     assert rewards == [0.9, 0.5, 0.0, 0.6, 0.1, 0.1, None, None]
     assert logs["rewards/style/failed"] == 0.5
     reasons = [reason.partition(":")[0] for reason in logs["style_reason"]]
-    assert reasons[:3] == ["Marked.", "provider_server_error", "secret_found"]
+    assert reasons[:3] == ["Marked.", "provider_http_failed", "secret_found"]
     assert "The judge fell over" in caplog.text
     assert KEY not in caplog.text
 

@@ -117,7 +117,7 @@ def test_a_failed_row_raises_and_later_ones_are_judged(recipe):
         batch(recipe, ["BREAK", "BREAK"])
 
     assert single(recipe.compute_score, "worth 3") == 0.3
-    assert pickle.loads(pickle.dumps(raised.value)).code == "provider_server_error"  # as Ray sends it
+    assert pickle.loads(pickle.dumps(raised.value)).code == "provider_http_failed"  # as Ray sends it
 
 
 def test_a_panel_that_abstains_raises(recipe):

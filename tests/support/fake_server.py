@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import re
+import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -114,6 +115,18 @@ def slowly(seconds, judge=by_the_script):
         return judge(asked)
 
     return respond
+
+
+def held(is_held, judge=by_the_script):
+    """`judge`, which answers the requests that `is_held` picks only once the second function is called."""
+    released = threading.Event()
+
+    async def respond(asked):
+        while is_held(asked) and not released.is_set():  # noqa: ASYNC110 (it is set from another thread)
+            await asyncio.sleep(0.005)
+        return judge(asked)
+
+    return respond, released.set
 
 
 class FakeServer(ThreadedServer):

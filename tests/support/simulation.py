@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import random
 from collections import Counter
 from dataclasses import dataclass
 
@@ -17,10 +19,11 @@ from committee.scheduling.limits import Account
 from committee.scheduling.live import Engine, LiveRun
 from committee.scheduling.scheduler import Scheduler
 
+SEED = int(os.environ.get("TEST_SEED", 0))
 PRICE = Price.flat(1, 1)
 USED = Tokens(100, 50)
 RATE_LIMITED = Fault(Remedy.WAIT, "provider_rate_limited", "429", billed=False, overloaded=True)
-SERVER_ERROR = Fault(Remedy.RETRY, "provider_server_error", "500")
+SERVER_ERROR = Fault(Remedy.RETRY, "provider_server_error", "500", billed=False)
 REFUSAL = Fault(Remedy.FAIL_CALL, "provider_refusal", "No.", partial=Reply("", USED))
 MALFORMED = Reply("not JSON", USED)
 
@@ -28,6 +31,9 @@ _SCHEMA = Schema("value", {"type": "string"})
 
 
 def on_virtual_clock(main):
+    # Trio's order of tasks and our jitter are random, and a test must not be.
+    random.seed(SEED)
+    trio._core._run._r.seed(SEED)
     clock = trio.testing.MockClock(autojump_threshold=0)
     return anyio.run(main, backend="trio", backend_options={"clock": clock})
 
@@ -36,6 +42,21 @@ def call(name, model="a", given="", repeat=0, **settings):
     """The system message carries the call's name, so that a script can tell calls apart."""
     judge = Judge(model=model, max_output_tokens=1000, **settings)
     return Call(judge, Prompt(Block(name), (Block(given),)), _SCHEMA, lambda value: value, repeat)
+
+
+def chain(*names, **settings):
+    async def protocol(run):
+        return [await run.ask(name, call(name, **settings)) for name in names]
+
+    return protocol
+
+
+def singles(count, prefix="", **settings):
+    return {f"{prefix}{n}": chain(f"{prefix}{n}", **settings) for n in range(count)}
+
+
+def run_rows(world, protocols, **options):
+    return on_virtual_clock(lambda: world.rows(protocols, **options))
 
 
 class MemoryJournal(NoJournal):
@@ -96,19 +117,21 @@ class World:
     async def row(self, row_id, protocol, *, caller=None, most_calls=1):
         """The row's result, or its error."""
         caller = caller or self.scheduler.caller(own_lane=False)
-        run = LiveRun(self.engine, caller, row_id, most_calls=most_calls)
+        run = LiveRun(self.engine, caller, row_id, calls=most_calls)
         try:
             return await run.execute(lambda: protocol(run))
         except VerifierError as error:
             return error
 
-    async def rows(self, protocols, **options):
+    async def rows(self, protocols, open_rows=10**6, **options):
         """Rows by id, begun in listed order for one caller."""
         caller, results = self.scheduler.caller(own_lane=True), {}
+        room = anyio.Semaphore(open_rows, fast_acquire=True)
 
         async def one(row_id, *, task_status):
-            task_status.started()
-            results[row_id] = await self.row(row_id, protocols[row_id], caller=caller, **options)
+            async with room:
+                task_status.started()
+                results[row_id] = await self.row(row_id, protocols[row_id], caller=caller, **options)
 
         async with anyio.create_task_group() as group:
             for row_id in protocols:

@@ -17,6 +17,7 @@ from verifier.api.plan import open_session, run_directory
 from verifier.api.rows import single_row
 from verifier.api.tasks import Tasks
 from verifier.batch.budget import Limits
+from verifier.batch.detached import Detached
 from verifier.batch.rows import Row
 from verifier.batch.session import Session
 from verifier.steps.turns import Reasoner, Solution, Supervisor
@@ -37,6 +38,7 @@ class Embedded:
         self._opening_or_closing = asyncio.Lock()
         self._closed = False
         self._at_work: set[Caller] = set()
+        self._detached = Detached()
 
     @property
     def usage(self) -> Usage:
@@ -48,7 +50,9 @@ class Embedded:
             async with self._opening_or_closing, AsyncExitStack() as stack:
                 if self._session is None and not self._closed:
                     self._session = await self._open(stack)
+                    self._session.detached = self._detached
                     stack.push_async_exit(self.tasks.runner)
+                    stack.push_async_callback(self._detached.abandon)
                     self._resources = stack.pop_all()
         if self._closed or self._session is None:
             raise closed_error()
@@ -63,6 +67,8 @@ class Embedded:
             if self._session:
                 for caller in self._at_work:
                     self._session.engine.scheduler.stop(caller, closed_error())
+                if not self._session.journal:  # so there is nowhere to keep a reply that nobody waits for
+                    await self._detached.abandon()
                 await self._session.idle()
         finally:
             with anyio.CancelScope(shield=True):

@@ -78,5 +78,5 @@ async def _hold(
         row_id = sitting.chain.bindings["evaluation_id"] + " (simulated)" * simulated
         if inherited and session.journal:
             await session.journal.run(lambda writer: writer.inherit(row_id, inherited))
-        run = LiveRun(engine, caller, row_id, most_calls=len(judges))
+        run = LiveRun(engine, caller, row_id, calls=len(judges))
         return await run.execute(lambda: sitting.hold(run))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from committee.calls.errors import InputError
 from committee.calls.model import Model
-from committee.calls.money import Charge
+from committee.calls.usage import Tally
 from committee.journal.pricing import given_prices, update_prices
 from committee.journal.writer import Writer
 from committee.providers.models import ModelSettings
@@ -61,7 +61,6 @@ def budget_in_force(limits: Limits, models: Mapping[str, Model], writer: Writer)
     return budget
 
 
-def scheduler_for(cap: int, budget: Mapping[str, int], charged: Charge) -> Scheduler:
-    return Scheduler(
-        cap, Account(cap, budget.get("max_calls", math.inf), budget.get("max_nanos", math.inf), charged)
-    )
+def scheduler_for(cap: int, budget: Mapping[str, int], spent: Tally) -> Scheduler:
+    most = budget.get("max_calls", math.inf), budget.get("max_nanos", math.inf)
+    return Scheduler(cap, Account(cap, *most, spent.charged, unconfirmed=spent.unconfirmed))

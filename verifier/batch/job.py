@@ -68,10 +68,16 @@ class BatchJob:
 
     async def finish(self, by: str | None) -> Outputs:
         """Write the results, unless this start came to nothing and would take earlier ones away."""
-        stopped = self.stopped if self.done < self.total else None
+        stopped = (self.stopped or self.caller.left_pending) if self.done < self.total else None
         about = {
             "stopped": stopped and {"code": stopped.code, "message": stopped.message},
-            "notices": [model.notice for model in self.engine.models.values() if model.notice],
+            "notices": [
+                *(model.notice for model in self.engine.models.values() if model.notice),
+                *(
+                    f"{name} was down, so finished rows were settled without {count:,} of its calls."
+                    for name, count in self.caller.skipped.items()
+                ),
+            ],
         }
         this_start = (self._journal.path.parent, self._task, by, about)
         if await self._journal.run(self._undo.is_due):

@@ -11,9 +11,8 @@ import anyio
 
 from committee.calls.call import Block, Judge, Record
 from committee.calls.errors import CallFailed, InputError, RunStopped, VerifierError
-from committee.calls.money import Charge
 from committee.calls.text import canonical_json
-from committee.calls.usage import Tab
+from committee.calls.usage import Tab, Tally
 from committee.journal.batches import take_over
 from committee.journal.interface import History, NoJournal, RowRecord, Status
 from committee.journal.reader import FILE_NAME
@@ -32,6 +31,7 @@ from verifier.batch.budget import (
     with_remembered_prices,
 )
 from verifier.batch.defaults import defaults_in
+from verifier.batch.detached import Detached
 from verifier.batch.known_models import note_models
 from verifier.batch.memory import Memory, TaskOf
 from verifier.batch.rows import Row, RowResult
@@ -41,6 +41,7 @@ R = TypeVar("R", bound=Record)
 
 # Enough open rows to keep every slot busy while some of them back off. Memory follows this.
 _OPEN_ROWS_A_SLOT = 4
+_CANCELLED = RunStopped("cancelled", "The call was cancelled.")
 
 
 class Session:
@@ -49,6 +50,7 @@ class Session:
         self.journal = journal
         self.memory = memory
         self.is_repriced = False
+        self.detached: Detached | None = None  # where cancelling a row is to keep its replies in flight
         self._tasks_seen: set[tuple[Block, frozenset[str]]] = set()
         self.most_open_rows = _OPEN_ROWS_A_SLOT * engine.scheduler.cap
         self._open_rows: set[anyio.Event] = set()
@@ -75,7 +77,7 @@ class Session:
         if directory is None or not (directory / FILE_NAME).exists():  # which may remember a price
             check_prices(limits.budget, [name for name, model in models.items() if not model.dearest])
         if directory is None:
-            return cls(Engine(scheduler_for(limits.cap, limits.budget, Charge()), NoJournal(), models), None)
+            return cls(Engine(scheduler_for(limits.cap, limits.budget, Tally()), NoJournal(), models), None)
         journal = SqliteJournal(directory)
         stack.push_async_callback(journal.aclose)
         await journal.run(lambda writer: _check_engine(writer, directory, is_distributed))
@@ -87,7 +89,7 @@ class Session:
         budget = await journal.run(partial(budget_in_force, limits, models))
         await journal.run(lambda writer: writer.mark_outputs(are_stale=True))
         spent = await journal.run(lambda writer: writer.spent())
-        engine = Engine(scheduler_for(limits.cap, budget, spent.charged), journal, models, spent)
+        engine = Engine(scheduler_for(limits.cap, budget, spent), journal, models, spent)
         session = cls(engine, journal, task_of and Memory(task_of, await journal.run(Writer.defaults)))
         session.is_repriced = is_repriced
         return session
@@ -101,9 +103,17 @@ class Session:
 
     async def evaluate(self, task: Task[R], row: Row, caller: Caller, tab: Tab | None = None) -> RowResult[R]:
         """Judge one row. A failure comes back as the row's status, and never as a result."""
+        work = self._evaluate(task, row, caller, tab)
+        if not self.detached:
+            return await work
+        return await self.detached.run(work, partial(self.engine.scheduler.stop, caller, _CANCELLED))
+
+    async def _evaluate(self, task: Task[R], row: Row, caller: Caller, tab: Tab | None) -> RowResult[R]:
         self._identify_models()
-        most_calls = 0 if row.error else task.most_calls_for(row.fields)
-        run = LiveRun(self.engine, caller, row.id, most_calls=most_calls, tab=tab)
+        calls = 0 if row.error else task.likely_calls_for(row.fields)
+        if tab and not row.error:
+            tab.most_calls = task.most_calls_for(row.fields)
+        run = LiveRun(self.engine, caller, row.id, calls=calls, task=task.name, tab=tab)
         result: R | None = None
         error: VerifierError | None = None
         async with self._sole_use_of(row.id):

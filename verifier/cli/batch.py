@@ -234,6 +234,6 @@ async def _judge(job: BatchJob, signals: AsyncIterator[signal.Signals]) -> bool:
             group.start_soon(show_progress, job)
         await job.judge()
         group.cancel_scope.cancel()
-    if job.caller.exhausted and not job.caller.stopped:
-        log.warning("Stopped. %s", job.caller.exhausted)
+    if (reason := job.caller.exhausted or job.caller.left_pending) and not job.caller.stopped:
+        log.warning("Stopped. %s", reason)
     return interrupted

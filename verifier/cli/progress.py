@@ -44,7 +44,10 @@ def _status(job: BatchJob, done_now: int, seconds: float) -> str:
     engine = job.engine
     spent = counted(engine.spent.calls, "call")
     if all(model.dearest for model in engine.models.values()):
-        spent = f"${engine.spent.charged.nanos / NANO:,.2f} for {spent}"
+        held = (
+            f" (and ${engine.spent.unconfirmed / NANO:,.2f} unconfirmed)" if engine.spent.unconfirmed else ""
+        )
+        spent = f"${engine.spent.confirmed / NANO:,.2f}{held} for {spent}"
     left = timedelta(seconds=round((job.total - job.done) * seconds / done_now)) if done_now else "?"
     failed = f" ({job.failed:,} failed)" if job.failed else ""
     return (

@@ -72,7 +72,7 @@ class RunningJob:
             return RunStopped(
                 "internal_error", "The service met a fault, and logged it. Submit the job again."
             )
-        return self._caller.stopped or self._caller.exhausted
+        return self._caller.stopped or self._caller.exhausted or self._caller.left_pending
 
     async def _check_same_judges(self, task: Task[Any]) -> None:
         """Other timeouts or prompts may follow a restart, but one job's verdicts must not mix models."""

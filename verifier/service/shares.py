@@ -39,6 +39,7 @@ class Share:
             spent.charged,
             name=f"client {client}",
             advice="Have this token's budget raised to go on.",
+            unconfirmed=spent.unconfirmed,
         )
         self._client, self._grant, self._spent = client, grant, spent
         self._singles, self._batches = (

@@ -49,6 +49,9 @@ class SteppingTask(Task[ResultT]):
         growth = sum(len(step.encode()) + _FENCE_BYTES for step in steps[1:])
         return {"step": Planned(self.judges[0], len(steps) * self.reviewer.most_calls, False, growth)}
 
+    def likely_calls_for(self, fields: Fields) -> int:
+        return len(fields.get("steps", [""]))
+
     def stages(self, fields: Fields) -> int:
         return 2 * len(fields.get("steps", [""]))  # a review, then its checks and searches
 

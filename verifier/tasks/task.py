@@ -88,6 +88,10 @@ class Task(RowReader, Protocol[ResultT]):
     def most_calls_for(self, fields: Fields) -> int:
         return sum(planned.most for planned in self.calls(fields).values())
 
+    def likely_calls_for(self, fields: Fields) -> int:
+        """What the budget plans with, until finished rows have shown better."""
+        return self.most_calls_for(fields)
+
     def stages(self, fields: Fields) -> int:
         """The most calls that can follow one another, where none waits to read a paid cache."""
         return self.most_calls_for(fields)

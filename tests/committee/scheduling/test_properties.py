@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from committee.calls.errors import BudgetExhausted, CallFailed, VerifierError
-from committee.calls.money import Tokens
+from committee.calls.money import Charge, Tokens
 from committee.scheduling.stored import StoredRun
 from tests.support.simulation import (
     MALFORMED,
@@ -102,7 +102,7 @@ def test_the_cap_and_the_budget_are_never_passed(batch, cap, slots, seed, max_ca
     assert world.billed_calls <= max_calls
     assert world.billed_nanos <= max_nanos
     host = world.scheduler.host
-    assert (host.in_flight, host.claims) == (0, {})
+    assert (host.in_flight, host.reserved, world.scheduler._dispatcher.claims) == (0, Charge(), {})
     assert host.charged.calls == world.billed_calls
     assert world.billed_nanos <= host.charged.nanos <= max_nanos
     assert all(isinstance(result, str | CallFailed | BudgetExhausted) for result in results.values())

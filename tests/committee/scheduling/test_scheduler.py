@@ -17,27 +17,15 @@ from tests.support.simulation import (
     USED,
     World,
     call,
+    chain,
     on_virtual_clock,
+    run_rows,
+    singles,
 )
 
 
 def one_second(name, attempt):
     return 1, None
-
-
-def chain(*names, **settings):
-    async def protocol(run):
-        return [await run.ask(name, call(name, **settings)) for name in names]
-
-    return protocol
-
-
-def singles(count, prefix="", **settings):
-    return {f"{prefix}{n}": chain(f"{prefix}{n}", **settings) for n in range(count)}
-
-
-def run_rows(world, protocols, **options):
-    return on_virtual_clock(lambda: world.rows(protocols, **options))
 
 
 def test_a_call_starts_when_its_own_inputs_exist():
@@ -184,7 +172,7 @@ def test_refusals_taper_off_and_the_limit_climbs_back():
 
     early, late = sum(time < 20 for time in refusals), sum(time >= 100 for time in refusals)
     assert late <= 5 < early
-    assert world.scheduler.endpoint(world.engine.models["a"]).limit == 16
+    assert world.scheduler.circuit(world.engine.models["a"]).endpoint.limit == 16
 
 
 def test_a_fault_that_no_retry_can_cure_stops_the_run_and_keeps_calls_in_flight():

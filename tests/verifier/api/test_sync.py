@@ -110,7 +110,7 @@ def test_a_file_name_is_not_taken_for_the_rules():
 async def test_submitted_work_can_be_awaited_and_cancelled_from_another_loop(server):
     server.respond = slowly(lambda asked: 600 * ("slow" in asked.proof))
     with SyncVerifier(
-        "compatible:judge", base_url=server.url, profile="single-v1", max_concurrent_calls=1
+        "compatible:judge", base_url=server.url, profile="single-v1", max_concurrent_calls=2
     ) as v:
         slow = asyncio.wrap_future(v.submit(Verifier.review, "P", "slow"))
         await asyncio.to_thread(wait_until, lambda: server.requests)

@@ -9,7 +9,7 @@ import pytest
 
 import verifier
 from tests.support.command import number_of, proofs
-from tests.support.fake_server import by_the_script, error, slowly
+from tests.support.fake_server import by_the_script, error, held, slowly
 from verifier import BudgetExhausted, CallFailed, CallOptions, InputError, LimitOptions, RunStopped, Verifier
 
 
@@ -76,18 +76,21 @@ async def test_all_calls_share_one_cap_and_one_budget(make, server):
     assert sum(isinstance(result, BudgetExhausted) for result in results) == 3
 
 
-async def test_cancelling_calls_leaves_the_others_and_the_pool_sound(make, server, tmp_path):
-    server.respond = slowly(lambda asked: 600 if asked.proof == "never" else 0)
+async def test_a_cancelled_call_sends_no_more_and_its_reply_in_flight_is_kept(make, server, tmp_path):
+    server.respond, release = held(lambda asked: asked.proof == "slow")
 
-    async with make(max_concurrent_calls=4, journal=tmp_path) as v:
-        doomed = [asyncio.create_task(v.review("P", "never")) for _ in range(20)]
+    async with make(max_concurrent_calls=4, journal=tmp_path, prices={"judge": (1, 1)}) as v:
+        doomed = [asyncio.create_task(v.review("P", "slow", id=n)) for n in range(20)]
         await until(lambda: server.in_flight == 4)
         others = asyncio.gather(*(v.review("P", "Q") for _ in range(8)))
         for task in doomed:
             task.cancel()
+        await asyncio.wait(doomed)
+        release()
 
-        assert all(verdict.valid for verdict in await asyncio.wait_for(others, 30))
+        assert all(verdict.valid for verdict in [*await others, await v.review("P", "slow", id=0)])
 
+    assert v.usage.unconfirmed_usd == 0
     assert all(task.cancelled() for task in doomed)
     assert len(server.requests) == v.usage.calls == 4 + 8
 

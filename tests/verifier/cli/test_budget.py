@@ -64,10 +64,10 @@ def test_replies_without_usage_are_charged_their_reservation_and_never_shown_as_
     assert cli.batch(proofs(20), *SINGLE, *PRICED).summary["usage"] == usage
 
 
-@pytest.mark.parametrize(("status", "calls", "unconfirmed"), [(429, 1, False), (500, 2, True)])
-def test_a_refused_attempt_is_free_and_a_failed_one_keeps_its_reservation(
-    cli, server, status, calls, unconfirmed
-):
+@pytest.mark.parametrize(
+    ("status", "calls", "unconfirmed"), [(429, 1, False), (500, 1, False), (504, 2, True)]
+)
+def test_an_http_error_is_free_but_a_timeout_keeps_its_reservation(cli, server, status, calls, unconfirmed):
     server.respond = lambda asked: by_the_script(asked) if server.requests[1:] else error(status, "Later.")
 
     usage = cli.batch(proofs(1), *SINGLE, *PRICED).summary["usage"]

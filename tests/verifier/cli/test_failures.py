@@ -240,7 +240,7 @@ def test_a_setting_that_has_worked_is_not_blamed_for_one_rows_refusal(cli, serve
 def test_an_overloaded_server_is_named_and_spends_no_budget(cli, server):
     server.respond = lambda asked: error(529, "Overloaded")
 
-    ran = cli.batch(proofs(5), *SINGLE, "--price", "judge=3,15", "--max-cost", 5)
+    ran = cli.batch(proofs(1), *SINGLE, "--price", "judge=3,15", "--max-cost", 5)
 
     assert ran.summary["budget"]["charged_usd"] == 0
     assert ran.err.count("Trying again. compatible:judge answered HTTP 529: Overloaded") == 1

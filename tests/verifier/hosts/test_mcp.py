@@ -12,7 +12,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from tests.support.command import ROOT
-from tests.support.fake_server import error, slowly
+from tests.support.fake_server import error, held, slowly
 from tests.support.hosts import pick_request, track_request
 from tests.support.schema_judge import accept, reject
 from tests.support.scoring import ONE, by_worth
@@ -141,15 +141,17 @@ async def test_progress_rises_while_calls_share_one_cap(client, server):
 
 async def test_a_cancelled_call_stops_spending(client, server):
     async with client("--max-concurrent-calls", "2") as host:
-        server.respond = lambda asked: slowly(600 if "Do it." in asked.user else 0, by_worth)(asked)
+        server.respond, release = held(lambda asked: "Do it." in asked.user, by_worth)
         call = asyncio.create_task(host.call_tool("pi_verify_candidates", pick_request(*[0.1] * 10)))
         await until(lambda: len(server.requests) == 2)
 
         call.cancel()
 
-        # With both slots held for ten minutes, or the rest still queued before it, this could not end.
-        with anyio.fail_after(60):
-            other = await host.call_tool("pi_compare_candidates", pick_request(0.1, 0.9, task="Another."))
+        await asyncio.wait([call])
+        await host.list_tools()  # so that the server has heard of it
+        release()
+
+        other = await host.call_tool("pi_compare_candidates", pick_request(0.1, 0.9, task="Another."))
     assert other.structured_content["winner"] == "run-1"
     assert len(server.requests) == 2 + 2
 

@@ -17,7 +17,9 @@ from verifier.batch.session import Session
 
 RATE_LIMITED = "provider_rate_limited"
 # A run would sit these out for minutes. A trial ends when it has met one of them this often.
-_MOST_TIMES = {"provider_timeout": 1, "provider_unreachable": 1, RATE_LIMITED: 3}
+_MOST_TIMES = {"provider_timeout": 1, "provider_unreachable": 1} | dict.fromkeys(
+    (RATE_LIMITED, "provider_server_error", "provider_connection_closed"), 3
+)
 PAUSE_SECONDS = 10.0
 
 
@@ -62,7 +64,7 @@ async def try_sample(engine: Engine, sample: Sample) -> Trial:
 
     witness = _Witness(give_up)
     async with anyio.create_task_group() as group:
-        group.start_soon(give_up_if_paused, scheduler.endpoint(engine.models[task.judges[0].model]))
+        group.start_soon(give_up_if_paused, scheduler.circuit(engine.models[task.judges[0].model]).endpoint)
         judged = await Session(replace(engine, journal=witness), None).evaluate(task, row, caller)
         group.cancel_scope.cancel()
     return Trial(

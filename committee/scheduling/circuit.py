@@ -1,0 +1,211 @@
+"""A circuit breaker for each model: it tells an outage from a row's own fault. Time is passed in."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from committee.calls.errors import RunStopped
+from committee.calls.model import Fault, Remedy
+from committee.scheduling.limits import Endpoint
+from committee.scheduling.retries import doubled_pause
+
+OUTAGE_PATIENCE = 600.0
+_OUTAGE_CODES = ("provider_server_error", "provider_timeout", "provider_connection_closed")
+UNAVAILABLE = (502, 503, 529)  # statuses that a row's content hardly ever causes
+# An outage is two rows that fail while nothing is answered, or four whose calls overlapped answers.
+_EVIDENCE_OF_OUTAGE = 4
+_PROBES_TO_CONFIRM = 2
+_USUAL_CALL_SECONDS = 1.0
+_LONGEST_PAUSE_IF_BILLED = 120.0
+_UNUSABLE_CALLS, _UNUSABLE_ROWS = 20, 3
+
+
+class Stamp(NamedTuple):
+    """How a circuit stood when an attempt was sent."""
+
+    number: int
+    answers: int
+    time: float
+
+
+FAILED_ALONE = Stamp(-1, -1, 0)  # in an earlier start, so before anything that is answered now
+
+
+@dataclass(eq=False, slots=True)
+class Circuit:
+    """While it is down, one probe goes at a time, and a call that still succeeds hands on its slot.
+
+    It is a model's and not an endpoint's, since a gateway can lose one model and keep the rest.
+    """
+
+    name: str
+    endpoint: Endpoint
+    in_flight: int = 0
+    down_since: float | None = None
+    paused: bool = False  # until the next probe is due
+    probes: int = 0  # in flight
+    failed_probes: int = 0
+    last_fault: Fault | None = None
+    _last_fault_at: float = 0.0
+    _handed_on: int = 0
+    _call_seconds: float | None = None
+
+    sent: int = 0
+    _answers: int = 0
+    _newest_answered: int = 0  # the highest number of an attempt that was answered
+    _answered_last: bool = False
+    failing_rows: dict[int, int] = field(default_factory=dict)  # and the weight of each as evidence
+    _sent_before_doubt: int = 0
+    _latest_outage: tuple[float, float] = (math.inf, math.inf)  # in values of `sent`
+    _confirmed_through: int = -2
+
+    _has_been_usable: bool = False
+    _unusable: Counter[int] = field(default_factory=Counter)  # calls, by row
+    _is_on_hold: bool = False
+
+    @property
+    def is_down(self) -> bool:
+        return self.down_since is not None
+
+    @property
+    def is_confirmed_down(self) -> bool:
+        return self.is_down and self.failed_probes >= _PROBES_TO_CONFIRM
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return bool(self.failing_rows) or self.is_down
+
+    @property
+    def has_room(self) -> bool:
+        if self.down_since is None:
+            return not self._is_on_hold
+        return self._handed_on > 0 or not (self.paused or self.probes)
+
+    def grant(self) -> bool:
+        """Take a slot. Returns whether it is a probe's."""
+        self.in_flight += 1
+        if self.down_since is None:
+            return False
+        self._handed_on = max(0, self._handed_on - 1)
+        self.probes += 1
+        return True
+
+    def release(self, *, is_probe: bool) -> None:
+        self.in_flight -= 1
+        self.probes -= is_probe
+
+    def stamp(self, now: float) -> Stamp:
+        self.sent += 1
+        return Stamp(self.sent, self._answers, now)
+
+    def may_be_outage(self, fault: Fault) -> bool:
+        """A page in the wrong format is a proxy's only if the address has been right before."""
+        if fault.remedy is not Remedy.RETRY:
+            return fault.remedy is Remedy.RECONNECT
+        is_garbled = fault.code.startswith("provider_response_invalid_")
+        return fault.code in _OUTAGE_CODES or (is_garbled and self._call_seconds is not None)
+
+    def answered(self, stamp: Stamp, now: float, *, is_reply: bool) -> None:
+        self.endpoint.has_answered = True
+        self._answers += 1
+        self._newest_answered = max(self._newest_answered, stamp.number)
+        if is_reply:
+            usual = now - stamp.time if self._call_seconds is None else self._call_seconds
+            self._call_seconds = 0.9 * usual + 0.1 * (now - stamp.time)
+        # Calls from before an outage may still succeed. Where a mistake is free, two in a row are believed.
+        is_believed = self._answered_last and not (self.last_fault and self.last_fault.billed)
+        if self.is_in_doubt and (stamp.number > self._sent_before_doubt or is_believed):
+            self._recover(is_alone=self.in_flight == 1 and not self._answered_last)
+        elif self.is_down:
+            self._handed_on += 1
+        self._answered_last = True
+
+    def failed(self, fault: Fault, row: int, first: Stamp, now: float) -> float | None:
+        """`first` is the call's first attempt that failed so. Returns the pause before a probe, if any."""
+        self.last_fault, self._last_fault_at, self._answered_last = fault, now, False
+        if weight := self._weight(fault, first):
+            self.failing_rows[row] = weight
+        if self.down_since is None:
+            self._sent_before_doubt = self.sent if weight else self._sent_before_doubt
+            if sum(self.failing_rows.values()) < _EVIDENCE_OF_OUTAGE:
+                return None
+            self.down_since = now
+            self._latest_outage = (self._newest_answered, math.inf)
+        elif self.paused:
+            return None
+        else:
+            self.failed_probes += 1
+        if self.is_confirmed_down:
+            self._confirmed_through = self.sent
+        return self._pause(fault, now - self.down_since)
+
+    def has_answered_after(self, number: int) -> bool:
+        """Whether an attempt that was sent after this one has been answered."""
+        return self._newest_answered > number
+
+    def has_answered_since(self, stamp: Stamp) -> bool:
+        return self._answers > stamp.answers
+
+    def excuses(self, sent: int) -> bool:
+        """Whether a failure that came when `sent` had this value was part of the latest outage."""
+        return self._latest_outage[0] <= sent <= self._latest_outage[1]
+
+    def explains(self, first: Stamp) -> bool:
+        """Whether a long outage has come since this failure, which then says nothing of its row."""
+        return first.number <= self._confirmed_through
+
+    def reason_to_give_up(self, waiting_since: float) -> RunStopped | None:
+        fault = self.last_fault
+        if self.down_since is None or fault is None:
+            return None
+        # An address that nothing has ever answered from is probably mistyped.
+        if fault.remedy is Remedy.RECONNECT and not self.endpoint.has_answered:
+            is_over = self.is_confirmed_down and self._last_fault_at >= waiting_since
+            return RunStopped(fault.code, fault.message) if is_over else None
+        if self._last_fault_at - max(self.down_since, waiting_since) < OUTAGE_PATIENCE:
+            return None
+        advice = "Run the same command again when it is back."
+        return RunStopped(fault.code, f"{self.name} has been down for 10 minutes. {fault.message} {advice}")
+
+    def usable(self) -> None:
+        self._has_been_usable, self._is_on_hold = True, False
+
+    def unusable(self, row: int) -> None:
+        """After enough such calls nothing more is sent, until those in flight have had their chance."""
+        if not self._has_been_usable:
+            self._unusable[row] += 1
+            enough = self._unusable.total() >= _UNUSABLE_CALLS and len(self._unusable) >= _UNUSABLE_ROWS
+            self._is_on_hold = enough
+
+    def end_hold(self) -> int:
+        """The number of unusable calls, if the last chance is gone. Later callers then start afresh."""
+        if not self._is_on_hold or self.in_flight:
+            return 0
+        count, self._unusable, self._is_on_hold = self._unusable.total(), Counter(), False
+        return count
+
+    def _weight(self, fault: Fault, first: Stamp) -> int:
+        """As evidence of an outage. A call that failed while later ones were answered gives none."""
+        if fault.remedy is Remedy.RECONNECT:
+            return _EVIDENCE_OF_OUTAGE
+        if self.has_answered_after(first.number):
+            return 0
+        return 1 if self.has_answered_since(first) and fault.status not in UNAVAILABLE else 2
+
+    def _recover(self, *, is_alone: bool) -> None:
+        if self.is_down:
+            self._latest_outage = (self._latest_outage[0], self.sent)
+            if is_alone:  # so it was not our width that the server had refused
+                self.endpoint.reopen()
+        self.down_since, self.paused = None, False
+        self.failed_probes = self._handed_on = 0
+        self.failing_rows.clear()
+
+    def _pause(self, fault: Fault, seconds_down: float) -> float:
+        """Two call-times bring the full width back within five. Probes that cost money thin out."""
+        call_seconds = _USUAL_CALL_SECONDS if self._call_seconds is None else self._call_seconds
+        pause = max(doubled_pause(0), min(doubled_pause(self.failed_probes), 2 * call_seconds))
+        if fault.billed:
+            pause = min(max(pause, seconds_down), _LONGEST_PAUSE_IF_BILLED)
+        return max(pause, min(fault.retry_after or 0, OUTAGE_PATIENCE))

@@ -1,0 +1,73 @@
+"""What open rows are expected to need of a budget, learned from the run. No clock, no I/O."""
+
+import math
+from dataclasses import dataclass, field
+
+from committee.calls.money import FREE, Charge
+from committee.scheduling.limits import Account
+
+
+@dataclass(eq=False, slots=True)
+class Forecast:
+    """How the calls and rows of one task have turned out against their plans."""
+
+    spent: int = 0
+    reserved: Charge = FREE  # for the calls that were answered, so that retries count as a cost of those
+    calls_made: int = 0  # by finished rows
+    calls_planned: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class OpenRow:
+    """A row that is being judged. A lower `number` is an older row."""
+
+    number: int
+    forecast: Forecast = field(default_factory=Forecast)
+    calls_planned: int = 1
+    calls_made: int = 0  # from the journal too
+    reservation: Charge = FREE  # of its latest call
+    first_guess: float = 1.0  # the share of a reservation that is spent, until a reply shows it
+    is_nested: bool = False  # an older row waits for it, and so must not hold it back
+
+    def need(self) -> Charge:
+        """The expected cost of its calls in flight and to come."""
+        known = self.forecast
+        share = known.calls_made / known.calls_planned if known.calls_planned else 1
+        calls = max(1, math.ceil(share * self.calls_planned) - self.calls_made)
+        spent = min(1, known.spent / known.reserved.nanos) if known.reserved.nanos else self.first_guess
+        return Charge(calls, round(calls * spent * self.reservation.nanos))
+
+
+class Claims:
+    """The expected needs of one lane's begun rows.
+
+    Without them, a wide cap spends a small budget on the first calls of many rows and ends none.
+    """
+
+    def __init__(self) -> None:
+        self._needs: dict[OpenRow, Charge] = {}
+        self._total = FREE
+
+    def __bool__(self) -> bool:
+        return bool(self._needs)
+
+    def update(self, row: OpenRow) -> None:
+        need = row.need()
+        self._total += need - self._needs.get(row, FREE)
+        self._needs[row] = need
+
+    def update_all(self) -> None:
+        for row in self._needs:
+            self.update(row)
+
+    def release(self, row: OpenRow) -> None:
+        self._total -= self._needs.pop(row, FREE)
+
+    def leave_room_for(self, row: OpenRow, account: Account) -> bool:
+        """Whether the account is expected to pay for all older rows and this one. The oldest always goes."""
+        # The very last call must still find room for its worst case.
+        own = row.need() + Charge(0, row.reservation.nanos) - account.reserved
+        if row.is_nested or account.affords(self._total + own):
+            return True
+        older = [other.need() for other in self._needs if other.number < row.number]
+        return not older or account.affords(sum(older, own))
