@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import anyio
 
 from committee.calls.allowance import Allowance, Receipt
+from committee.calls.arrival import as_meant
 from committee.calls.call import Call
 from committee.calls.errors import InvalidReply
 from committee.calls.model import Fault, Model, Remedy, Reply, Request
@@ -69,6 +70,7 @@ def judge_response(
     if isinstance(response, Fault):
         return response, outcome("failed" if response.billed else "unbilled", response.partial, response)
     try:
+        response = replace(response, text=as_meant(response.text, call.prompt, call.schema))
         value = call.read(parse_reply(response.text))
     except InvalidReply as invalid:
         return invalid, outcome("invalid", response, invalid)

@@ -387,3 +387,16 @@ def test_attempts_at_an_earlier_address_stay_charged(challenge, server):
     made.through("review-initial", "finalize")
 
     assert spent_in(read("initial-review")["data"])[0] == len(server.requests) == 3
+
+
+def test_latex_with_single_backslashes_reaches_the_dossier_as_meant(challenge, server):
+    def respond(asked):
+        reply = agreeable(asked)
+        reply["decision"]["judgment"]["reason"] = "LATEX"
+        return Answer("Hm.</think>" + json.dumps(reply).replace("LATEX", r"\frac{1}{\sqrt{2}}"))
+
+    server.respond = respond
+    challenge("proof-only").ready().through("review-initial", "finalize")
+
+    assert json.dumps(r"\frac{1}{\sqrt{2}}") in json.dumps(read("dossier"))
+    assert (len(server.requests), read("score")["valid"]) == (1, True)
