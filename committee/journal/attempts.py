@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from committee.calls.text import text_digest
+from committee.journal.chains import BrokenChain, TextOf, digests_behind, unpack_prompt
 from committee.journal.interface import RowRecord
 from committee.journal.reader import Reader
 
@@ -43,10 +45,10 @@ def attempts_of(journal: Reader, row: RowRecord) -> list[StoredAttempt]:
     query = """SELECT key, prompt, waited_for, name, model, ending, code, message, started_at, finished_at,
                       input_tokens, output_tokens, cost, reply
                FROM attempts WHERE row_id = ? ORDER BY number"""
-    attempts = []
+    attempts, text = [], cache(journal.text)
     for key, prompt, waited_for, *told in journal.db.execute(query, (row.id,)):
         is_used = row.used.get(told[0]) == key and told[2] in ("answered", "reused")
-        told += [tuple(prompt.split()), tuple(json.loads(waited_for)), is_used]
+        told += [_digests(prompt, text), tuple(json.loads(waited_for)), is_used]
         attempts.append(StoredAttempt(*told))
     return attempts
 
@@ -59,11 +61,6 @@ def spans(journal: Reader, job: str | None = None) -> Iterator[Span]:
     return map(Span._make, journal.db.execute(query, {"job": job}))
 
 
-def text_of(journal: Reader, digest: str) -> str | None:
-    found = journal.db.execute("SELECT text FROM texts WHERE digest = ?", (digest,)).fetchone()
-    return str(found[0]) if found else None
-
-
 def edited_part(journal: Reader, row: RowRecord) -> str | None:
     """The first of a row's stored texts that no longer matches its digest."""
     query = f"""SELECT name, prompt, {journal.seal} IS seal_of(name, key, reply)
@@ -72,10 +69,20 @@ def edited_part(journal: Reader, row: RowRecord) -> str | None:
     if journal.version > 1 and journal.db.execute(sealed, (row.input, row.id)).fetchone() != (1,):
         return "its input"
     checked: set[str] = set()
+    text = cache(journal.text)
     for name, prompt, is_intact in journal.db.execute(query, (row.id,)).fetchall():
         if not is_intact:
             return f"the reply to {name}"
-        if any(text_digest(text_of(journal, one) or "") != one for one in set(prompt.split()) - checked):
+        digests = digests_behind([prompt], text) - checked
+        if any(text_digest(journal.text(one) or "") != one for one in digests):
             return f"the prompt of {name}"
-        checked.update(prompt.split())
+        checked |= digests
     return None
+
+
+def _digests(prompt: str, text: TextOf) -> tuple[str, ...]:
+    """Where a link was edited, which an audit reports, no block can be shown."""
+    try:
+        return tuple(unpack_prompt(prompt, text))
+    except BrokenChain:
+        return ()

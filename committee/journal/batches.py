@@ -13,7 +13,6 @@ from committee.calls.model import Request
 from committee.calls.money import Tokens
 from committee.calls.tagged import Tagged
 from committee.calls.usage import Outcome
-from committee.journal.attempts import text_of
 from committee.journal.interface import Attempt
 from committee.journal.reader import Reader
 from committee.journal.writer import Writer
@@ -98,7 +97,7 @@ def unsettled(token: str, positions: Iterable[int], journal: Reader) -> dict[int
                 FROM {_ITEMS} WHERE token = ? AND position = ? AND ending IS NULL"""
     attempts: dict[int, Attempt] = {}
     forms: dict[str, Schema | Tagged] = {}
-    block = cache(lambda digest: Block(text_of(journal, digest) or ""))
+    block = cache(lambda digest: Block(journal.text(digest) or ""))
     for position in positions:
         if found := journal.db.execute(query, (token, position)).fetchone():
             number, row_id, name, key, model, schema, read, limit, reserved, started_at, prompt = found
@@ -112,7 +111,7 @@ def unsettled(token: str, positions: Iterable[int], journal: Reader) -> dict[int
 
 
 def _form(digest: str, journal: Reader) -> Schema | Tagged:
-    body = json.loads(text_of(journal, digest) or "{}")
+    body = json.loads(journal.text(digest) or "{}")
     if "tags" in body:
         return Tagged(tuple(body["tags"]), body["alternatives"], body["prefill"])
     return Schema(digest, body)

@@ -11,6 +11,7 @@ from committee.calls.money import Tokens
 from committee.calls.tagged import Tagged
 from committee.calls.text import canonical_json, text_digest
 from committee.calls.usage import Outcome, Tally
+from committee.journal.chains import pack_prompt
 from committee.journal.interface import Attempt, History
 
 Columns = Mapping[str, Any]
@@ -23,7 +24,7 @@ def reserved_columns(attempt: Attempt) -> dict[str, Any]:
         "name": attempt.name,
         "key": attempt.key,
         "model": attempt.model,
-        "prompt": attempt.request.prompt.digests,
+        "prompt": pack_prompt(attempt.request.prompt)[0],
         "schema": attempt.request.schema.digest,
         "waited_for": json.dumps(attempt.waited_for),
         "input_bound": attempt.bound.input,
@@ -63,7 +64,8 @@ def seal_of(name: str, key: str, reply: str | None) -> str | None:
 
 
 def texts_in(request: Request) -> list[Text]:
-    return [*request.prompt.blocks, *request.prompt.images, request.schema]
+    prompt = request.prompt
+    return [*prompt.blocks, *prompt.images, request.schema, *pack_prompt(prompt)[1]]
 
 
 def written_out(text: Text) -> str:

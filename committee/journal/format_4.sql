@@ -1,5 +1,7 @@
 -- What format 4 adds to format 3.
 
+-- A long list in `attempts.prompt`, or in a row's `input`, may be a chain of links in `texts`: see chains.py.
+
 -- Results that a change of settings or input took the place of, so that undoing the change brings them back.
 CREATE TABLE earlier_rows (
     id TEXT NOT NULL,

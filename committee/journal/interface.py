@@ -12,6 +12,7 @@ from committee.calls.model import Model, Request
 from committee.calls.money import Tokens
 from committee.calls.reply import parse_reply
 from committee.calls.usage import Outcome, Tally
+from committee.journal.chains import BrokenChain, unpack_prompt
 
 T = TypeVar("T")
 Status = Literal["ok", "error", "pending"]
@@ -45,6 +46,7 @@ class History:
     spent: Tally = field(default_factory=Tally)
     receipts: list[Receipt] = field(default_factory=list)
     wordings: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)  # prompt, schema: digests
+    links: dict[str, str] = field(default_factory=dict)  # behind long prompts in `wordings`, by digest
     urls: set[str] = field(default_factory=set)  # that replies came from
     results: list["RowRecord"] = field(default_factory=list)  # the latest first, where they were looked up
 
@@ -68,7 +70,10 @@ class History:
     def _keys(self, name: str, key: str, call: Call[Any], identity: str) -> Iterator[str]:
         """The call's keys in a stored wording. A second asking has one block that its key leaves out."""
         prompt, schema = self.wordings.get((name, key), ("", ""))
-        blocks = prompt.split()
+        try:
+            blocks = unpack_prompt(prompt, self.links.get)
+        except BrokenChain:
+            return
         for extra in reversed(range(len(blocks) + 1)):
             yield call.key(identity, f"{' '.join(blocks[:extra] + blocks[extra + 1 :])}\n{schema}")
 

@@ -13,6 +13,7 @@ from committee.calls.call import Block
 from committee.calls.errors import InputError
 from committee.calls.money import Tokens
 from committee.calls.usage import Tally
+from committee.journal.chains import BrokenChain, links_in, unpack_input
 from committee.journal.columns import Columns, history_of, seal_of
 from committee.journal.interface import History, RowRecord
 
@@ -113,7 +114,13 @@ class Reader:
         return [model for (model,) in self.db.execute(query)]
 
     def history(self, row_id: str) -> History:
-        return history_of(row_id, self.attempts(row_id), self.facts(row_id))
+        history = history_of(row_id, self.attempts(row_id), self.facts(row_id))
+        history.links = links_in((prompt for prompt, _ in history.wordings.values()), self.text)
+        return history
+
+    def text(self, digest: str) -> str | None:
+        found = self.db.execute("SELECT text FROM texts WHERE digest = ?", (digest,)).fetchone()
+        return str(found[0]) if found else None
 
     def history_with_results(self, row_id: str) -> History:
         history = self.history(row_id)
@@ -210,8 +217,8 @@ class Reader:
             if setup not in self._setups:
                 (text,) = self.db.execute("SELECT text FROM texts WHERE digest = ?", (setup,)).fetchone()
                 self._setups[setup] = Block(text)
-            keys = dict(json.loads(used))
-        except (ValueError, TypeError):
+            keys, row_input = dict(json.loads(used)), unpack_input(row_input, self.text)
+        except (ValueError, TypeError, BrokenChain):
             raise sqlite3.DatabaseError(f"the row {row_id!r} is damaged") from None
         return RowRecord(row_id, self._setups[setup], row_input, status, result, code, message, keys, *basis)
 

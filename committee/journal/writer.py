@@ -9,6 +9,7 @@ from functools import cache
 from committee.calls.allowance import Receipt
 from committee.calls.text import canonical_json
 from committee.calls.usage import Outcome
+from committee.journal.chains import digests_behind, pack_input
 from committee.journal.columns import (
     Columns,
     Text,
@@ -81,7 +82,7 @@ class Writer(Reader):
                    error_code = excluded.error_code, error_message = excluded.error_message,
                    used = excluded.used, input = excluded.input, seal = excluded.seal,
                    basis = excluded.basis""",
-            (row.id, row.setup.digest, *state, row.input, seal, row.basis),
+            (row.id, row.setup.digest, *state, self.store_input(row.input), seal, row.basis),
         )
 
     def list_row(self, position: int, row_id: str, label: object, extra: Mapping[str, object]) -> None:
@@ -113,6 +114,7 @@ class Writer(Reader):
         known = self.history(row_id)
         query = f"""SELECT {_COPIED}, {earlier.seal} FROM attempts
                     WHERE row_id = ? AND ending IN ('answered', 'reused')"""
+        prompts, schemas = [], set()
         for values in earlier.db.execute(query + " ORDER BY number", (row_id,)).fetchall():
             _, name, key, _, prompt, schema, *_ = values
             if (name, key) in known.replies:
@@ -121,9 +123,11 @@ class Writer(Reader):
             self.db.execute(
                 f"INSERT INTO attempts (ending, {_COPIED}, seal) VALUES ('reused', {marks})", values
             )
-            for digest in {*prompt.split(), schema} - self.stored:
-                texts = earlier.db.execute("SELECT * FROM texts WHERE digest = ?", (digest,))
-                self.db.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", texts)
+            prompts.append(prompt)
+            schemas.add(schema)
+        for digest in (digests_behind(prompts, earlier.text) | schemas) - self.stored:
+            texts = earlier.db.execute("SELECT * FROM texts WHERE digest = ?", (digest,))
+            self.db.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", texts)
         facts = earlier.db.execute("SELECT * FROM facts WHERE row_id = ?", (row_id,))
         # Answers rest on their own run's facts, so ours stay only if we have answers too.
         conflict = "IGNORE" if known.replies else "REPLACE"
@@ -161,6 +165,12 @@ class Writer(Reader):
             if item.digest not in self.stored:
                 self.db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (item.digest, written_out(item)))
                 self.stored.add(item.digest)
+
+    def store_input(self, row_input: str) -> str:
+        """Store the long lists of a row's input. Returns what is left for its column."""
+        packed, links = pack_input(row_input)
+        self.store(links)
+        return packed
 
     def _insert(self, columns: Columns) -> int | None:
         return self.db.execute(_insertion(*columns), (*columns.values(),)).lastrowid

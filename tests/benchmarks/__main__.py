@@ -6,14 +6,15 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks import containers, fairness, report, selecting, workers
+from tests.benchmarks import containers, fairness, journals, report, selecting, workers
 from tests.benchmarks.arena import ROOT, TITLES, Arena
 from tests.benchmarks.peers import python_of
 from tests.benchmarks.workload import CALLS_A_ROW, latency
+from tests.support import long_runs
 from tests.support.fake_server import FakeServer, by_the_script, slowly
 
 USUAL = ["startup", "cpu", "makespan", "kills", "scale"]
-OTHERS = ["report", "containers", "select", "service", "histories", "workers", "flat"]
+OTHERS = ["report", "containers", "select", "service", "histories", "workers", "flat", "journals"]
 
 
 class Bench:
@@ -131,6 +132,17 @@ class Bench:
         for count, here, there, cpu in workers.side_by_side(self.server, self.folder, rows):
             what = f"{rows:,} rows, cap 16, {count} workers: {there:.1f} s against {here:.1f} s embedded"
             yield f"{what} (ms of CPU a call: {cpu})", there / here, None
+
+    def journals(self):
+        self.server.respond = long_runs.judge
+        for way in long_runs.WAYS:
+            short, long = (
+                journals.sizes(self.server, self.folder / f"{way.__name__}-{count}", way, count)
+                for count in (30, 300)
+            )
+            for what, few, many in zip(("file", "values"), short, long, strict=True):
+                told = f"{many / 10**6:.2f} MB for 300 steps against {few / 10**6:.2f} MB for 30"
+                yield f"The journal's {what}, {way.__name__}: {told}", many / few, 12
 
     def flat(self):
         early, late = selecting.memory(self.server, self.options.rows or 50_000)

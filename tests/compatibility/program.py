@@ -15,7 +15,8 @@ async def reasoner(turn):
 
 with SyncVerifier("compatible:judge", base_url=sys.argv[1], profile="single-v1", journal="journal") as v:
     tracker = v.tracker("Add 1 and 1.", id="tracker")
-    tracker.update("Count on from 1.")
+    for count in range(18):  # enough for the journal to store its prompts and steps as chains
+        tracker.update(f"Count on from {count}. {'And on. ' * 20}")
     results = [
         v.review("Show that 1 < 2.", "Add 1 to 0 < 1.", id="review"),
         v.grade("Add 1 and 1.", "2", criteria=CRITERIA, scale=(0, 7), id="grade"),

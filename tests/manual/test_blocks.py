@@ -20,7 +20,7 @@ from tests.support.challenges import read
 from tests.support.command import TINY_MODEL, Command, wait_until
 from tests.support.fake_batches import FakeBatches
 from tests.support.schema_judge import accept, asking_for, reject
-from tests.support.scoring import by_worth, checkpoints, fenced, rewards, slots, tagged
+from tests.support.scoring import by_worth, checkpoints, rewards, run_shown, slots, tagged
 from tests.support.service import Service
 from tests.support.votes import noisy_reviewers
 
@@ -41,7 +41,7 @@ def judge(asked):
     if asked.system:
         return accept(asked)
     if "BEGIN run" in asked.user:
-        return tagged(dict.fromkeys(checkpoints(asked), merit(fenced(asked, "run"))))
+        return tagged(dict.fromkeys(checkpoints(asked), merit(run_shown(asked))))
     is_pair = "BEGIN candidate" in asked.user and not asked.prefill
     return rewards(*map(merit, slots(asked))) if is_pair else by_worth(asked)
 

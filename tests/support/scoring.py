@@ -48,6 +48,12 @@ def fenced(asked, name):
     return re.search(rf"BEGIN {name} (\S+)\n(.*)\nEND {name} \1", asked.user, re.S)[2]
 
 
+def run_shown(asked):
+    """In one fence, or in one for each step."""
+    fences = re.findall(r"BEGIN (run(?:, step \d+)? \S+)\n(.*?)\nEND \1", asked.user, re.S)
+    return "\n".join(text for _, text in fences)
+
+
 def slots(asked):
     return fenced(asked, "candidate A"), fenced(asked, "candidate B")
 

@@ -85,6 +85,7 @@ def _history(row_id: str, journals: Iterable[Reader]) -> History:
         history.faults |= stored.faults
         history.facts |= stored.facts
         history.wordings |= stored.wordings
+        history.links |= stored.links
         history.urls |= stored.urls
     return history
 

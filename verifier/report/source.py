@@ -77,7 +77,7 @@ class JournalSource:
         return attempts.attempts_of(self.journal, row.record)
 
     def text(self, digest: str) -> str | None:
-        return attempts.text_of(self.journal, digest)
+        return self.journal.text(digest)
 
     def dossier(self, row: Listed) -> Json | None:
         stored = self.journal.fact(row.record, "dossier")

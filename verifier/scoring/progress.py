@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from committee.calls.call import Block, Run
-from committee.calls.model import Model
+from committee.calls.model import Model, worth_warming
 from committee.calls.shapes import Broken
 from committee.calls.tagged import Tagged
+from committee.scheduling.stored import NotStored
 from verifier.scoring.asking import Asker, Question
 from verifier.scoring.evidence.exhibit import Exhibit
 from verifier.scoring.evidence.intake import MOST_STEPS, Intake, Work
@@ -23,6 +25,8 @@ from verifier.tasks.task import Fields, Planned
 
 # Each holds a prompt of its own, and all the prefixes of a long run would not fit in memory.
 _VIEWS_AT_ONCE = 32
+# Where a write to the cache costs extra, each is to be read by several calls that wait for it.
+_VIEWS_A_PAID_WRITE = 8
 _NO_PROGRESS = Score(value=0, source="empty", label_mass=None)
 
 
@@ -37,6 +41,7 @@ class _View(NamedTuple):
 
     steps: int
     checkpoints: Sequence[int]
+    steps_before: int | None = None  # what the call before it saw, where calls follow one another
 
 
 class TrackTask(ScoringTask[Progress]):
@@ -87,11 +92,18 @@ class TrackTask(ScoringTask[Progress]):
 
         async def in_turn(some: Sequence[_View]) -> None:
             for view in some:
-                scored[view.steps] = await self._scored(asker, fields, opening, view)
+                try:
+                    scored[view.steps] = await self._scored(asker, fields, opening, view)
+                except NotStored:  # a dry run still wants to know the longest prompt
+                    if some[-1] is views[-1] is not view:
+                        await self._scored(asker, fields, opening, views[-1])
+                    raise
 
-        await run.all(
-            in_turn(views[first::_VIEWS_AT_ONCE]) for first in range(min(len(views), _VIEWS_AT_ONCE))
-        )
+        # Neighbours go one after another, so that each finds all but its last steps in the cache.
+        length = -(-len(views) // _VIEWS_AT_ONCE)
+        if any(judge.model in worth_warming(models) for judge in self.settings.judges):
+            length = max(length, _VIEWS_A_PAID_WRITE)
+        await run.all(in_turn(views[first : first + length]) for first in range(0, len(views), length))
         return joined([scored[view.steps] for view in views])
 
     async def _scored(self, asker: Asker, fields: Fields, opening: Opening, view: _View) -> Progress:
@@ -103,6 +115,8 @@ class TrackTask(ScoringTask[Progress]):
         )
         exhibit = Exhibit(fields["steps"][: view.steps], fields["problem"], view.checkpoints)
         name, sheet_for = f"steps 1-{view.steps}", partial(opening.sheet_of_one, exhibit, "run")
+        if view.steps_before is not None:
+            sheet_for = partial(opening.growing_sheet, exhibit, "run", view.steps_before)
         found = await asker.repeated(name, question, self.repeats(fields), opening, sheet_for)
         dropped = max(one.dropped[0] for one in found)
         return _curve(view.checkpoints, [one.answer for one in found], self.settings.mode, dropped)
@@ -124,8 +138,9 @@ class TrackerTask(TrackTask):
     name = "tracker"
 
     def views(self, fields: Fields) -> list[_View]:
-        usual = range(1, (len(fields["steps"]) or 1) + 1)
-        return [_View(step, [step]) for step in fields.get("checkpoint_steps", usual)]
+        steps = fields.get("checkpoint_steps", range(1, (len(fields["steps"]) or 1) + 1))
+        # A live tracker has a row for each step, so the call before a row's first is of the step before.
+        return [_View(step, [step], before) for before, step in pairwise([steps[0] - 1, *steps])]
 
 
 def joined(parts: Sequence[Progress]) -> Progress:

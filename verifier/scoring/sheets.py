@@ -31,13 +31,16 @@ class Sheet:
     images: tuple[Block, ...]
     size: int  # of the evidence, as clipping counts it
     dropped: tuple[float, ...]
+    # Of a run that grows: how many blocks the call before shared, and how many the next one will.
+    prefixes: tuple[int, int] | None = None
 
     @cached_property
     def imitations(self) -> Imitations:
         return Imitations(block.text for block in self.blocks)
 
     def prompt(self, question: Block, *, shared: bool) -> Prompt:
-        return Prompt(_NO_SYSTEM, (*self.blocks, question), len(self.blocks) * shared, self.images)
+        cached, kept = self.prefixes or (0, len(self.blocks) * shared)
+        return Prompt(_NO_SYSTEM, (*self.blocks, question), kept, self.images, cached)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +52,8 @@ class Opening:
 
     def sheet(self, *evidence: tuple[Block, Shown]) -> Sheet:
         images = (*self.images, *(image for _, shown in evidence for image in shown.images))
-        notice = (
-            [Block(wording("images", in_all=str(len(images)), of_task=str(len(self.images))))]
-            if images
-            else []
-        )
         return Sheet(
-            (self.block, *notice, *(block for block, _ in evidence)),
+            (self.block, *self._notice(images), *(block for block, _ in evidence)),
             images,
             sum([shown.size for _, shown in evidence]),
             tuple([shown.dropped for _, shown in evidence]),
@@ -64,6 +62,19 @@ class Opening:
     def sheet_of_one(self, exhibit: Exhibit, title: str, room: float) -> Sheet:
         shown = exhibit.shown(title, room, len(self.images) + 1)
         return self.sheet((Block(shown.text), shown))
+
+    def growing_sheet(self, run: Exhibit, title: str, steps_before: int, room: float) -> Sheet:
+        """It begins as the sheet of the first `steps_before` steps did, unless it has to be clipped."""
+        if (steps := run.step_by_step(title, room, len(self.images) + 1)) is None:
+            return self.sheet_of_one(run, title, room)
+        images = (*self.images, *(image for step in steps for image in step.images))
+        blocks = (self.block, *[Block(step.text) for step in steps], *self._notice(images))
+        return Sheet(blocks, images, run.size, (0.0,), (1 + steps_before, 1 + len(steps)))
+
+    def _notice(self, images: Sequence[Block]) -> list[Block]:
+        if not images:
+            return []
+        return [Block(wording("images", in_all=str(len(images)), of_task=str(len(self.images))))]
 
 
 class PairSheets:

@@ -8,6 +8,7 @@ from committee.calls.call import Block
 from committee.calls.errors import CallFailed, VerifierError
 from committee.calls.shapes import Json
 from committee.calls.text import canonical_json
+from committee.journal.chains import unpack_input
 from committee.journal.reader import Listed, Reader
 from committee.journal.writer import Writer
 from verifier.batch.figures import result_line
@@ -53,7 +54,10 @@ def create(job: JobRecord, setup: Block, rows: Sequence[NewRow], writer: Writer)
         """INSERT INTO job_rows (job, position, own_id, id, setup, status, used, label, extra, input,
                                  error_code, error_message)
            VALUES (?, ?, ?, ?, ?, 'pending', '{}', ?, ?, ?, ?, ?)""",
-        ((job.id, new.row.index, new.row.id, new.journal_id, setup.digest, *_texts(new.row)) for new in rows),
+        (
+            (job.id, new.row.index, new.row.id, new.journal_id, setup.digest, *_texts(new.row, writer))
+            for new in rows
+        ),
     )
     return job
 
@@ -119,7 +123,12 @@ def pending_rows(job: str, start: int, most: int, journal: Reader) -> list[Row]:
                WHERE job = ? AND position >= ? AND +event IS NULL ORDER BY position LIMIT ?"""
     found = journal.db.execute(query, (job, start, most))
     return [
-        Row(position, row_id, json.loads(given), error=CallFailed(code, message) if code else None)
+        Row(
+            position,
+            row_id,
+            json.loads(unpack_input(given, journal.text)),
+            error=CallFailed(code, message) if code else None,
+        )
         for position, row_id, given, code, message in found
     ]
 
@@ -150,7 +159,8 @@ def _jobs(journal: Reader, condition: str, *values: object) -> list[JobRecord]:
     ]
 
 
-def _texts(row: Row) -> tuple[str | None, ...]:
+def _texts(row: Row, writer: Writer) -> tuple[str | None, ...]:
     """A row that has an error waits with it for its turn, so that it ends as any other does."""
     error = (row.error.code, row.error.message) if row.error else (None, None)
-    return canonical_json(row.label), json.dumps(row.extra), canonical_json(row.fields), *error
+    row_input = writer.store_input(canonical_json(row.fields))
+    return canonical_json(row.label), json.dumps(row.extra), row_input, *error

@@ -46,25 +46,42 @@ class StepCase:
     results: Sequence[str] = ()
     failures: Sequence[str] = ()
     exchanges: Sequence[Exchange] = ()  # earlier rounds of this step
+    # How many of the earlier steps and results the review before was shown. None if no review leads here.
+    seen: int | None = None
 
     @property
     def untagged(self) -> bool:
         return bool(self.plan) and not TAG.search(self.report)
 
     def prompt(self, rules: str | None) -> Prompt:
-        """What the reviews of all steps share comes first."""
+        """What all steps share comes first, and then what each step adds to, in a block for each addition."""
         system = wording("reviewer", rules=f"\n\n{wording('rules', rules=rules.strip())}" if rules else "")
         plan = "\n".join(f"{number}. {goal}" for number, goal in enumerate(self.plan, start=1))
         shared = sections({"problem": self.problem, "plan": plan})
-        said = {f"earlier step {number}": text for number, text in enumerate(self.earlier_steps, start=1)}
-        said |= {"established results": bullets(self.results), "earlier failures": bullets(self.failures)}
+        added = [
+            *_numbered("earlier step", self.earlier_steps),
+            *_numbered("established result", self.results),
+        ]
+        said = {"earlier failures": bullets(self.failures)}
         said[f"goal of step {self.step}{', the last' * self.is_last}"] = self.goal
         for number, exchange in enumerate(self.exchanges, start=1):
             said[f"earlier report {number} on this step"] = exchange.report
             said[f"your review of report {number}"] = exchange.review.markdown
         report = fenced(f"report on step {self.step}", self.report)
-        user = (shared, sections(said), report, wording("review", step=str(self.step)))
-        return Prompt(Block(system), tuple(map(Block, user)), shared=1)
+        texts = (shared, *added, sections(said), report, wording("review", step=str(self.step)))
+        user = tuple(Block(text) for text in texts if text)
+        if self.seen is None:
+            return Prompt(Block(system), user, shared=1)
+        return Prompt(Block(system), user, _count(shared, *added), cached=_count(shared, *added[: self.seen]))
+
+
+def _numbered(name: str, texts: Sequence[str]) -> list[str]:
+    return [sections({f"{name} {number}": text}) for number, text in enumerate(texts, start=1)]
+
+
+def _count(*texts: str) -> int:
+    """An empty step has no block."""
+    return sum(map(bool, texts))
 
 
 def wording(file: str, **filled: str) -> str:

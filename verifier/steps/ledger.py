@@ -54,6 +54,7 @@ class Ledger:
             results=[f"{result} (step {result.step})" for result in self._results],
             failures=tuple(self.failures),
             exchanges=tuple(self.exchanges),
+            seen=sum(result.step < self.step - 1 for result in self._results),
         )
 
     def record(self, report: str, review: StepReview) -> None:

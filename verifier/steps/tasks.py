@@ -153,7 +153,15 @@ class StepsTask(SteppingTask[FirstError]):
             return FirstError(first_error=0, reviews=(with_markdown(empty),))
         for index, report in enumerate(steps):
             is_last = index + 1 == len(steps)
-            case = StepCase(fields["problem"], index + 1, goal, is_last, report, earlier_steps=steps[:index])
+            case = StepCase(
+                fields["problem"],
+                index + 1,
+                goal,
+                is_last,
+                report,
+                earlier_steps=steps[:index],
+                seen=max(index - 1, 0),
+            )
             reviews.append(review := await self.reviewer.review(run, f"step {index + 1}", case))
             if review.verdict != "ACCEPT":
                 return FirstError(

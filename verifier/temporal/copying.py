@@ -11,7 +11,7 @@ from committee.calls.call import Block
 from committee.calls.errors import CallFailed
 from committee.calls.text import digest
 from committee.calls.usage import Tally
-from committee.journal.attempts import text_of
+from committee.journal.chains import digests_behind, digests_named, last_link
 from committee.journal.columns import Columns, count_in
 from committee.journal.interface import RowRecord
 from committee.journal.postgres.database import Database
@@ -84,14 +84,8 @@ class Copier:
         if not (found := await self._database.run(statement, self._run, _A_PAGE)):
             return 0
         attempts = [json.loads(columns) for *_, columns in found]
-        named = {text for one in attempts for text in (*one["prompt"].split(), one["schema"])}
-        lacking = await self._journal.run(lambda writer: writer.lacking_texts(named))
-        texts = await self._database.run(
-            "SELECT digest, text FROM llmv.texts WHERE digest = ANY (%s)", lacking
-        )
-        await self._journal.run(
-            lambda writer: writer.take_in(attempts, [(key, json.loads(it)) for key, it in texts])
-        )
+        texts = await self._lacking_texts(attempts)
+        await self._journal.run(lambda writer: writer.take_in(attempts, texts.items()))
         # One that has been settled meanwhile stays unmarked.
         statement = """UPDATE llmv.attempts SET is_copied = true
                        WHERE (id, is_open) IN (SELECT * FROM unnest(%s::text[], %s::boolean[]))"""
@@ -100,6 +94,19 @@ class Copier:
             for tally in () if is_open else self.tallies.get(order, ()):
                 count_in(tally, attempt)
         return len(found)
+
+    async def _lacking_texts(self, attempts: Sequence[Columns]) -> dict[str, str]:
+        """A link that is here came with all that it names, so only new links are followed."""
+        texts: dict[str, str] = {}
+        prompts, named = [one["prompt"] for one in attempts], {one["schema"] for one in attempts}
+        while prompts:
+            named = named.union(*map(digests_named, prompts)) - texts.keys()
+            lacking = await self._journal.run(partial(Writer.lacking_texts, digests=named))
+            statement = "SELECT digest, text FROM llmv.texts WHERE digest = ANY (%s)"
+            found = {key: json.loads(text) for key, text in await self._database.run(statement, lacking)}
+            texts |= found
+            prompts, named = [found[link] for link in found.keys() & map(last_link, prompts)], set()
+        return texts
 
     async def _pull_facts(self) -> int:
         statement = "SELECT row_id, question, value FROM llmv.facts WHERE run = %s AND NOT is_copied LIMIT %s"
@@ -134,9 +141,8 @@ def _remember(facts: list[tuple[str, str, str]], writer: Writer) -> None:
 
 def _reused(row_ids: Sequence[str], writer: Writer) -> tuple[list[Columns], dict[str, str | None], list[Any]]:
     attempts = [one for row_id in row_ids for one in writer.attempts(row_id) if one["ending"] == "reused"]
-    texts = {
-        name: text_of(writer, name) for one in attempts for name in (*one["prompt"].split(), one["schema"])
-    }
+    named = digests_behind((one["prompt"] for one in attempts), writer.text)
+    texts = {name: writer.text(name) for name in named | {one["schema"] for one in attempts}}
     facts = [
         (row_id, *fact) for row_id in {one["row_id"] for one in attempts} for fact in writer.facts(row_id)
     ]

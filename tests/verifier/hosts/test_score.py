@@ -14,7 +14,7 @@ import pytest
 from tests.support.command import wait_until
 from tests.support.fake_server import HANG_UP, Answer, error, slowly
 from tests.support.hosts import pick_request, track_request
-from tests.support.scoring import ONE, by_worth, candidates, fenced, streamed
+from tests.support.scoring import ONE, by_worth, candidates, run_shown, streamed
 from verifier import SyncVerifier
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(100)).decode()
@@ -87,7 +87,7 @@ def test_progress_scores_prefix_by_prefix_and_track_in_one_call(score, server):
     by_prefix = score(track_request(4), "--operation", "progress")
 
     assert by_prefix["scores"] == pytest.approx([0.1, 0.2, 0.3, 0.4])
-    assert sum("Step 4." in fenced(asked, "run") for asked in server.requests[1:]) == 1
+    assert sum("Step 4." in run_shown(asked) for asked in server.requests[1:]) == 1
 
 
 def test_a_tie_has_no_winner(score):

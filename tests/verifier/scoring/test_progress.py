@@ -4,7 +4,7 @@ import re
 import pytest
 
 from tests.support.fake_server import error, slowly
-from tests.support.scoring import by_worth, checkpoints, fenced, tagged
+from tests.support.scoring import by_worth, checkpoints, run_shown, tagged
 from verifier import CallFailed, InputError
 
 GIF = b"GIF89a one"
@@ -115,8 +115,8 @@ async def test_a_steps_images_are_numbered_after_the_tasks_and_stay(make, server
     await tracker.update("Waited.")
 
     last = server.requests[-1]
-    assert "step 1: [Image 2]" in fenced(last, "run")
-    assert "step 1: [Image 3]" in fenced(last, "run")
+    assert "step 1: [Image 2]" in run_shown(last)
+    assert "step 1: [Image 3]" in run_shown(last)
     assert [part["type"] for part in last.body["messages"][0]["content"]] == ["text"] + ["image_url"] * 3
 
 

@@ -74,7 +74,7 @@ async def test_a_challenge_is_answered_in_context_and_the_next_step_starts_fresh
         == reasoner.turns[1].exchanges[0].review.markdown
     )
     assert "Report 1" not in server.requests[2].user
-    assert fenced(server.requests[2], "established results") == "- [Lemma] R2 (step 1)"
+    assert fenced(server.requests[2], "established result 1") == "[Lemma] R2 (step 1)"
 
 
 async def test_a_trace_back_discards_that_step_and_all_later_ones(solve, server):

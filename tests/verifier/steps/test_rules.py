@@ -328,7 +328,7 @@ def test_the_command_prints_the_review_and_says_by_its_status(cli, server, reply
     ran = cli("review-step", *given, "--step", "2", "--model", "compatible:judge", "--base-url", server.url)
 
     assert (ran.code, ran.out.startswith("# Verification: Step 2\n")) == (code, code != 2)
-    assert fenced(server.requests[0], "established results") == "- [Lemma] Known."
+    assert fenced(server.requests[0], "established result 1") == "[Lemma] Known."
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from collections import Counter
 import psycopg
 import pytest
 
+from tests.support import long_runs
 from tests.support.command import ROOT, SINGLE, answers_in, number_of, overridden, proofs, wait_until
 from tests.support.fake_server import Answer, by_the_script, error, slowly
 from tests.support.schema_judge import accept, asking_for, duty, reject
@@ -139,6 +140,18 @@ def test_every_kind_of_task_ends_on_workers_as_it_does_embedded(cluster, cli, se
 
         assert (there.code, results(there)) == (0, results(here)), there.err
         assert cli("audit", f"there-{number}").code == 0
+
+
+def test_long_prompts_are_copied_whole_from_the_workers_and_to_them(cluster, cli, server):
+    cluster.start("judge")
+    server.respond = long_runs.judge
+    rows = [{"problem": "P", "steps": long_runs.steps(52, 100), "checkpoint_steps": [20, 52]}]
+
+    there = cli.batch(rows, "--task", "tracker", *cluster.flags)
+    reused = cli.batch(rows, "--task", "tracker", *cluster.flags, "--reuse", "run", out="copy")
+
+    assert (there.statuses, results(reused), len(server.requests)) == (["ok"], results(there), 2)
+    assert (cli("audit", "run").code, cli("audit", "copy").code) == (0, 0)
 
 
 def test_workers_go_on_when_the_command_is_killed_and_the_next_start_pays_nothing_again(cluster, cli, server):

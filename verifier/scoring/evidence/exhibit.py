@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from committee.calls.call import Block
 from committee.calls.text import fenced, text_digest
@@ -9,6 +10,7 @@ from verifier.scoring.evidence.clipping import Piece, clip, size_of
 from verifier.scoring.evidence.intake import Work, opening_turns, task_of
 
 _THE_TASK = "(the task, as given above)"
+_FENCE_SIZE = 76
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,23 @@ class Exhibit:
         kept = sum(_length(piece) - piece.lost for piece in pieces)
         return Shown(text, images, size_of(pieces), 1 - kept / max(1, sum(map(_length, self._pieces))))
 
+    def step_by_step(self, name: str, room: float, first_image: int) -> list[Shown] | None:
+        """Each step in a fence of its own, which no later step changes. None unless all of it fits.
+
+        A tag follows from its step and all before it, so no step can hold its own tag or a later one.
+        """
+        if self.size + _FENCE_SIZE * self._pieces[-1].step > room:
+            return None
+        steps, tag, image = [], "", first_image
+        for number, group in groupby(self._pieces, lambda piece: piece.step):
+            pieces = list(group)
+            tag = text_digest("".join([tag, *[piece.text for piece in pieces]]))[:12]
+            text = fenced(f"{name}, step {number}", "\n".join(_lines(pieces, tag, image, number - 1)), tag)
+            images = tuple(Block(piece.text) for piece in pieces if piece.kind == "image")
+            steps.append(Shown(text, images, size_of(pieces), 0.0))
+            image += len(images)
+        return steps
+
 
 def _piece(step: int, kind: str, text: str) -> Piece:
     return Piece(step, kind, text, len(text))
@@ -61,8 +80,7 @@ def _length(piece: Piece) -> int:
     return 0 if piece.kind == "image" else len(piece.text)
 
 
-def _lines(pieces: Sequence[Piece], tag: str, image: int) -> Iterator[str]:
-    last = 0
+def _lines(pieces: Sequence[Piece], tag: str, image: int, last: int = 0) -> Iterator[str]:
     for piece in pieces:
         if piece.step > last + 1:
             yield f"[{tag}] steps {last + 1} to {piece.step - 1} cut"
