@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import json
 import re
+import socket
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -141,9 +142,22 @@ class FakeServer(ThreadedServer):
         self.in_flight = self.peak = 0
         self.billed_input = self.billed_output = 0
 
-    async def _listen(self, runner):
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
-        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+    @contextmanager
+    def refusing_connections(self):
+        self._run(self._site.stop())
+        with socket.socket() as holder:  # so that nothing else takes the port meanwhile
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(("127.0.0.1", self._port))
+            try:
+                yield
+            finally:
+                self._run(self._listen(self._runner, self._port))
+
+    async def _listen(self, runner, port=0):
+        self._site = web.TCPSite(runner, "127.0.0.1", port, backlog=2048)
+        await self._site.start()
+        self._port = runner.addresses[0][1]
+        self.url = f"http://127.0.0.1:{self._port}/v1"
 
     async def _handle(self, request):
         if request.method != "POST" or request.path.rpartition("/")[2] not in fake_wires.BY_PATH:
