@@ -60,6 +60,12 @@ on:
         required: false
       DEEPSEEK_API_KEY:
         required: false
+      GROQ_API_KEY:
+        required: false
+      MISTRAL_API_KEY:
+        required: false
+      XAI_API_KEY:
+        required: false
       OPENROUTER_API_KEY:
         required: false
       LLMV_COMPATIBLE_API_KEY:
@@ -205,6 +211,9 @@ jobs:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY }}
           DEEPSEEK_API_KEY: ${{ secrets.DEEPSEEK_API_KEY }}
+          GROQ_API_KEY: ${{ secrets.GROQ_API_KEY }}
+          MISTRAL_API_KEY: ${{ secrets.MISTRAL_API_KEY }}
+          XAI_API_KEY: ${{ secrets.XAI_API_KEY }}
           OPENROUTER_API_KEY: ${{ secrets.OPENROUTER_API_KEY }}
           LLMV_COMPATIBLE_API_KEY: ${{ secrets.LLMV_COMPATIBLE_API_KEY }}
           LLMV_ESCALATION_SALT: ${{ secrets.LLMV_ESCALATION_SALT }}

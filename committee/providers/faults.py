@@ -67,6 +67,7 @@ _STATUS_OF_TYPE = (
     ("overloaded", 529),
     ("rate_limit", 429),
     ("quota", 429),
+    ("resource_unavailable", 429),  # the flex tier has no capacity
     ("authentication", 401),
     ("invalid", 400),
     ("context_length", 400),

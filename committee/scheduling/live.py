@@ -28,6 +28,7 @@ from committee.scheduling.dispatcher import State, Ticket
 from committee.scheduling.limits import Account
 from committee.scheduling.retries import Attempts, Health, doubled_pause
 from committee.scheduling.scheduler import Caller, Scheduler
+from committee.scheduling.warming import CacheWrite, CacheWrites, is_worth_waiting_for
 
 T = TypeVar("T")
 _Result = Answer | InvalidReply | Fault | None  # None if nothing was sent
@@ -47,6 +48,7 @@ class Engine:
     models: Mapping[str, Model]
     spent: Tally = field(default_factory=Tally)
     health: defaultdict[str, Health] = field(default_factory=lambda: defaultdict(Health))
+    cache_writes: CacheWrites = field(default_factory=CacheWrites)
 
 
 @dataclass(slots=True)
@@ -61,6 +63,7 @@ class _Pending:
     attempts: Attempts
     first_failure: Stamp | None = None  # of those that an outage would explain
     in_doubt: list[int] = field(default_factory=list)  # when each used an attempt that may be given back
+    cache_write: CacheWrite | None = None  # which calls of other rows wait for
 
     def give_back_attempts(self) -> None:
         kept = [sent for sent in self.in_doubt if not self.circuit.excuses(sent)]
@@ -204,7 +207,20 @@ class LiveRun:
         pending = _Pending(name, key, call, model, circuit, Attempts(name, call.judge.max_attempts))
         if (_failed_alone(name), key) in self._history.facts:
             pending.first_failure = FAILED_ALONE
-        broken_rule = self._history.broken_rules.get((name, key))
+        if not is_worth_waiting_for(model, call.prompt):
+            return await self._until_answered(pending, call)
+        caller, row = self._caller, self._row.number
+        with self._engine.cache_writes.join(caller.lane, row, model, call.prompt) as (write, is_own):
+            if is_own:
+                pending.cache_write = write
+            elif write.row <= row:
+                with self._engine.scheduler.until_stopped(caller):
+                    await write.wait(lambda: circuit.is_down or bool(caller.refusal(row)))
+            return await self._until_answered(pending, call)
+
+    async def _until_answered(self, pending: _Pending, call: Call[T]) -> T:
+        model, circuit = pending.model, pending.circuit
+        broken_rule = self._history.broken_rules.get((pending.name, pending.key))
         while True:
             prompt = call.prompt
             if broken_rule:
@@ -333,6 +349,8 @@ class LiveRun:
                 raise type(caller.stopped)(caller.stopped.code, caller.stopped.message)
             if ticket.is_probe or not circuit.is_down:
                 outcome, sent = ABANDONED, circuit.stamp(anyio.current_time())
+                if pending.cache_write:
+                    pending.cache_write.sent_at = anyio.current_time()
                 response = await send(model, request, meter)
                 result, outcome = judge_response(response, call, model)
                 self._heed(pending, ticket, sent, response, result)

@@ -126,7 +126,8 @@ def _add_costs(
                 + waits * earlier_calls * _LIKELY_REPORT_TOKENS,
                 min(limit, LIKELY_OUTPUT_TOKENS),
             )
-            worst = Tokens(token_bound(like).input + growth + waits * earlier_output * _RETOKENIZED, limit)
+            longest = token_bound(like).input + growth + waits * earlier_output * _RETOKENIZED
+            worst = Tokens(min(longest, model.context_tokens or longest), limit)
             seen.likely += Charge(1, model.price().cost(likely) if model.price else 0) * count
             seen.worst += (
                 Charge(1, model.dearest.worst(worst) if model.dearest else 0) * count * judge.max_attempts

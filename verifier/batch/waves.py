@@ -86,6 +86,11 @@ class WaveJob(BatchJob):
                 break
             counts = (f"{count:,}" for count in (wave.size, self.done, self.total))
             log.info("Wave %s has %s calls, and may take a day. %s of %s rows are done.", number, *counts)
+            if funding.holds_calls_back:
+                log.warning(
+                    "The budget sets the size of this wave, since each call's worst case is reserved. "
+                    "For fewer waves, raise the budget or lower --max-output-tokens."
+                )
         if self.done < self.total and self._collector.incomplete:
             raise next(iter(self._collector.incomplete.values()))
         if funding.unaffordable:

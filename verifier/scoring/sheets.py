@@ -40,7 +40,7 @@ class Sheet:
 
     def prompt(self, question: Block, *, shared: bool) -> Prompt:
         cached, kept = self.prefixes or (0, len(self.blocks) * shared)
-        return Prompt(_NO_SYSTEM, (*self.blocks, question), kept, self.images, cached)
+        return Prompt(_NO_SYSTEM, (*self.blocks, question), kept, self.images, cached, common=1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,10 @@ class Funding:
         self._promised = FREE  # to the later waves of the rows in this one
         self._is_empty = True
 
+    @property
+    def holds_calls_back(self) -> bool:
+        return bool(self.unaffordable) or not self._takes_new_rows
+
     def grant(self, reservations: Sequence[Charge], calls_to_come: int, *, is_begun: bool) -> int:
         """How many of a row's ready calls go now."""
         if self.unaffordable:

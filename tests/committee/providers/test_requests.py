@@ -12,7 +12,7 @@ from committee.providers.capabilities import capabilities_of
 from committee.providers.prices import listed_tariff
 from committee.providers.quirks import PROVIDERS
 from tests.support.command import SINGLE, proofs
-from tests.support.fake_server import Answer, Raw, by_the_script, error, report
+from tests.support.fake_server import Answer, Raw, by_the_script, error, report, slowly
 from tests.support.scoring import ONE, by_worth
 
 PAIR = [{"problem": "P", "candidates": ["worth 0.8", "worth 0.3"], "criteria": ONE}]
@@ -104,6 +104,15 @@ def test_a_default_limit_that_an_unlisted_model_refuses_is_lowered_to_the_one_it
     assert ran.statuses == ["ok"] * 3
     assert [limit_of(asked.body) for asked in server.requests] == [32_768, *[16_384] * 3]
     assert "16,384" in ran.err
+
+
+def test_a_small_window_behind_openais_prefix_gets_a_modest_limit(cli, server):
+    refusal = error(400, "This model's maximum context length is 32768 tokens. However, you requested 33600.")
+    server.respond = lambda asked: refusal if limit_of(asked.body) > 30_000 else by_the_script(asked)
+
+    cli.batch(proofs(2), *SINGLE, "--max-concurrent-calls", 1, model="openai:self-hosted")
+
+    assert [limit_of(asked.body) for asked in server.requests] == [32_768, 8192, 8192]
 
 
 def test_a_given_limit_is_never_lowered(cli, server):
@@ -229,6 +238,37 @@ def test_ollama_is_asked_for_its_window_and_thinks_only_with_room(sent, server, 
     assert (limit_of(body), body.get("reasoning_effort")) == (limit, effort)
 
 
+def marked_prefixes(body):
+    parts = body["messages"][-1]["content"]
+    marks = [n for n, part in enumerate(parts) if {"prompt_cache_breakpoint", "cache_control"} & part.keys()]
+    return ["".join(part["text"] for part in parts[: n + 1]) for n in marks]
+
+
+@pytest.mark.parametrize("model", ["openai:gpt-6-sol", "azure:gpt-6-sol", "anthropic:claude-sonnet-5"])
+def test_rows_that_share_a_long_reference_read_it_from_the_cache(cli, server, model):
+    cache, reads = set(), []
+
+    async def respond(asked):
+        (prefix,) = marked_prefixes(asked.body)
+        reads.append(prefix in cache)
+        answer = await slowly(0.05, by_worth)(asked)
+        cache.add(prefix)
+        return answer
+
+    server.respond = respond
+    rows = [
+        {"problem": f"P{p}", "reference_solution": "Step. " * 1000, "answer": f"worth {n}", "criteria": ONE}
+        for p in range(2)
+        for n in range(4)
+    ]
+
+    assert cli.batch(rows, "--task", "grade", model=model).code == 0
+
+    assert (len(cache), sorted(reads)) == (2, [False] * 2 + [True] * 6)
+    if not model.startswith("anthropic"):
+        assert len({asked.body["prompt_cache_key"] for asked in server.requests}) == 2
+
+
 def test_no_cache_field_goes_where_it_would_be_refused(sent, server):
     assert "prompt_cache_options" not in sent("azure:gpt-5.4")
     server.url += "?api-version=2024-10-21"
@@ -251,6 +291,26 @@ def test_flex_costs_half_and_waits_for_capacity_at_no_cost(cli, server, price):
     assert [asked.body.get("service_tier") for asked in server.requests] == [None, "flex", "flex"]
     assert (flex["cost_usd"], flex["unconfirmed_usd"]) == (usual["cost_usd"] / 2, 0)
     assert cli.batch(proofs(1), *options, model="gpt-6-sol").summary["usage"] == flex  # the same answer
+
+
+def test_flex_without_capacity_inside_a_stream_is_a_wait_too(cli, server):
+    event = json.dumps({"error": {"type": "resource_unavailable", "message": "Resource Unavailable"}})
+    busy = Raw(200, f"data: {event}\n\n", {"content-type": "text/event-stream"})
+    server.respond = lambda asked: busy if len(server.requests) == 1 else by_the_script(asked)
+
+    assert cli.batch(proofs(1), *SINGLE, *FLEX, "--max-attempts", 1, model="gpt-6-sol").statuses == ["ok"]
+
+
+def test_a_reply_from_another_tier_than_flex_stops_the_run(cli, server):
+    def respond(asked):
+        choice = {"message": {"content": json.dumps(report(asked, True))}, "finish_reason": "stop"}
+        return Raw(200, {"choices": [choice], "service_tier": "default"})
+
+    server.respond = respond
+
+    ran = cli.batch(proofs(3), *SINGLE, *FLEX, "--max-concurrent-calls", 1, model="openai:m")
+
+    assert (ran.statuses, len(server.requests)) == (["pending"] * 3, 1)
 
 
 def test_a_dry_runs_worst_case_follows_the_limit_and_the_tier(cli):

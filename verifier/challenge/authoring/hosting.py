@@ -19,6 +19,9 @@ SECRETS = {
     "anthropic": "ANTHROPIC_API_KEY",
     "gemini": "GEMINI_API_KEY",
     "deepseek": "DEEPSEEK_API_KEY",
+    "groq": "GROQ_API_KEY",
+    "mistral": "MISTRAL_API_KEY",
+    "xai": "XAI_API_KEY",
     "openrouter": "OPENROUTER_API_KEY",
     "compatible": "LLMV_COMPATIBLE_API_KEY",
 }
