@@ -58,8 +58,8 @@ class Connection:
         if self._is_borrowed:
             return await self._on_borrowed(method, url, headers, body, most_bytes, into)
         try:
-            request = httpx.Request(method, url, headers=headers, content=body, extensions=_TIMEOUTS)
-            return await self._read(await self._client.send(request, stream=True), most_bytes, into)
+            response = await self._client.send(_request(method, url, headers, body), stream=True)
+            return await self._read(response, most_bytes, into)
         except (*NETWORK_ERRORS, ValueError) as error:
             return network_fault(error, self._server)
 
@@ -116,6 +116,7 @@ class Connection:
         if len(content) > most_bytes:
             message = f"{self._server} sent more than {most_bytes:,} bytes."
             return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)
+        response.headers.encoding = "latin-1"  # or httpx would try others on every header first
         return Response(response.status_code, response.headers, bytes(content))
 
 
@@ -137,6 +138,16 @@ class _Signing(httpx.Auth):
                     request = await flow.asend(response)
                 except StopAsyncIteration:
                     return
+
+
+def _request(method: str, url: httpx.URL, headers: Mapping[str, str], body: Body) -> httpx.Request:
+    """For our own client. Host and Content-Length are left to aiohttp, which adds them far more cheaply."""
+    if not isinstance(body, bytes):
+        return httpx.Request(method, url, headers=headers, content=body, extensions=_TIMEOUTS)
+    request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body), extensions=_TIMEOUTS)
+    request.read()
+    request.headers.encoding = "ascii"
+    return request
 
 
 def _already_read(response: httpx.Response) -> bytes:

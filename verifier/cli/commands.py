@@ -1,10 +1,12 @@
 """Where our commands differ from Typer's own."""
 
 from collections import Counter
+from copy import copy
 from typing import Any
 
-from typer import Context
+from typer import Context, Typer
 from typer.core import TyperGroup
+from typer.models import CommandInfo
 
 from committee.calls.errors import InputError
 
@@ -13,6 +15,23 @@ class Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         _adjust(self)
+
+
+def narrowed(app: Typer, word: str | None) -> Typer:
+    """With only the command that `word` names, if it names one. Typer would build them all to run it."""
+    unnamed = [group.typer_instance for group in app.registered_groups if not isinstance(group.name, str)]
+    for owner in filter(None, [app, *unnamed]):
+        for command in owner.registered_commands:
+            if _name_of(command) == word:
+                alone = copy(app)
+                alone.registered_commands, alone.registered_groups = [command], []
+                alone.callback()(lambda: None)  # or Typer would take a sole command for the program
+                return alone
+    return app
+
+
+def _name_of(command: CommandInfo) -> str:
+    return command.name or getattr(command.callback, "__name__", "").replace("_", "-")
 
 
 def _adjust(command: Any) -> None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from committee.calls.errors import VerifierError
 from verifier.cli import authoring, doctor, hosts, panels, phases, runs, serve, steps, view, work_unit, worker
 from verifier.cli.collector import fewer_collections
-from verifier.cli.commands import Commands
+from verifier.cli.commands import Commands, narrowed
 from verifier.cli.judging import with_judging_options
 from verifier.cli.options import (
     Config,
@@ -182,7 +182,7 @@ def main() -> None:
     stand_in_for_closed_streams()
     try:
         with fewer_collections():
-            app(prog_name="llm-verifier")
+            narrowed(app, next(iter(sys.argv[1:]), None))(prog_name="llm-verifier")
     except VerifierError as error:
         warn(f"error: {error}")
         sys.exit(2)

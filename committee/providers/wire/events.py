@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 
+from pydantic_core import from_json
+
 from committee.calls.shapes import Json
 
 DONE: Json = {"type": "[DONE]"}
@@ -29,5 +31,11 @@ def parse_events(stream: bytes) -> Iterator[Json]:
 
 
 def _event(data: list[bytes]) -> Json:
-    event: Json = DONE if data == [b"[DONE]"] else json.loads(b"\n".join(data))
+    if data == [b"[DONE]"]:
+        return DONE
+    text = b"\n".join(data)
+    try:
+        event: Json = from_json(text)  # in a third of the time
+    except ValueError:  # it takes no half of a surrogate pair, and a token may end with one
+        event = json.loads(text)
     return event
