@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import IO
@@ -13,14 +13,10 @@ import httpx
 from committee.calls.errors import InputError
 from committee.calls.model import Fault, Remedy
 from committee.providers.http_faults import NETWORK_ERRORS, SigningFailed, client_fault, network_fault
-from committee.providers.transport import OwnClient
+from committee.providers.transport import TIMEOUTS, Body, OwnClient
 
 CREDENTIAL_HEADER = re.compile(r"(auth|authorization|key|token|secret|cookie|password)$")
-# The caller sets the deadline. httpx's own 5 s would cut off any model that thinks.
-_TIMEOUTS = {"timeout": httpx.Timeout(None, connect=20).as_dict()}
 _SHORTEST_TOKEN = 12
-
-Body = bytes | AsyncIterable[bytes] | None
 
 
 @dataclass(slots=True)
@@ -43,7 +39,6 @@ class Connection:
             raise InputError(
                 "connection_settings", f"Cannot set up a connection ({error}). {advice}"
             ) from None
-        self._is_borrowed = client is not None
 
     async def exchange(
         self,
@@ -55,16 +50,16 @@ class Connection:
         into: IO[bytes] | None = None,
     ) -> Response | Fault:
         """The caller sets the deadline. The body of a success goes `into` a file, if one is given."""
-        if self._is_borrowed:
+        if not isinstance(client := self._client, OwnClient):
             return await self._on_borrowed(method, url, headers, body, most_bytes, into)
         try:
-            response = await self._client.send(_request(method, url, headers, body), stream=True)
+            response = await client.send(client.request_for(method, url, headers, body), stream=True)
             return await self._read(response, most_bytes, into)
         except (*NETWORK_ERRORS, ValueError) as error:
             return network_fault(error, self._server)
 
     async def aclose(self) -> None:
-        if not self._is_borrowed:
+        if isinstance(self._client, OwnClient):
             await self._client.aclose()
 
     async def _on_borrowed(
@@ -83,7 +78,7 @@ class Connection:
         params = url.params if client.params else None  # the client's would replace those of the address
         try:
             request = client.build_request(
-                method, url, params=params, headers=headers, content=body, extensions=_TIMEOUTS
+                method, url, params=params, headers=headers, content=body, extensions=TIMEOUTS
             )
             try:
                 auth = client.auth and _Signing(client.auth)
@@ -106,13 +101,17 @@ class Connection:
         if response.is_closed:  # a hook or an auth has had it first
             keep(_already_read(response))
         else:
+            is_released = False
             try:
                 async for chunk in response.stream:  # type: ignore[union-attr]
                     keep(chunk)
                     if len(content) > most_bytes:
                         break
+                else:  # aiohttp lets go of a connection at the body's end, and closing is then only a cost
+                    is_released = isinstance(self._client, OwnClient)
             finally:
-                await response.aclose()
+                if not is_released:
+                    await response.aclose()
         if len(content) > most_bytes:
             message = f"{self._server} sent more than {most_bytes:,} bytes."
             return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)
@@ -138,16 +137,6 @@ class _Signing(httpx.Auth):
                     request = await flow.asend(response)
                 except StopAsyncIteration:
                     return
-
-
-def _request(method: str, url: httpx.URL, headers: Mapping[str, str], body: Body) -> httpx.Request:
-    """For our own client. Host and Content-Length are left to aiohttp, which adds them far more cheaply."""
-    if not isinstance(body, bytes):
-        return httpx.Request(method, url, headers=headers, content=body, extensions=_TIMEOUTS)
-    request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body), extensions=_TIMEOUTS)
-    request.read()
-    request.headers.encoding = "ascii"
-    return request
 
 
 def _already_read(response: httpx.Response) -> bytes:

@@ -5,7 +5,8 @@ import os
 import socket
 import ssl
 import sys
-from typing import Any, Self
+from collections.abc import AsyncIterable, ItemsView, Mapping
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -16,6 +17,10 @@ from yarl import URL
 
 # Under the 5 s after which common servers drop an idle connection, so that we never write to a dead one.
 _IDLE_SECONDS = 4
+# The caller sets the deadline. httpx's own 5 s would cut off any model that thinks.
+TIMEOUTS = {"timeout": httpx.Timeout(None, connect=20).as_dict()}
+
+Body = bytes | AsyncIterable[bytes] | None
 
 
 class OwnClient(httpx.AsyncClient):
@@ -36,12 +41,38 @@ class OwnClient(httpx.AsyncClient):
         )
         # The session's TLS settings hold. `verify` only keeps the transport from loading a second set.
         unused = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        super().__init__(transport=_Transport(client=session, verify=unused), trust_env=False)
+        transport = (_HidingQuery if url.query else AiohttpTransport)(client=session, verify=unused)
+        super().__init__(transport=transport, trust_env=False)
         self._no_cookies = _NoCookies()
+        self._last_headers = _FixedHeaders({})
+
+    def request_for(
+        self, method: str, url: httpx.URL, headers: Mapping[str, str], body: Body
+    ) -> httpx.Request:
+        """Far cheaper than `build_request`. Host and Content-Length are left to aiohttp."""
+        if not isinstance(body, bytes):
+            return httpx.Request(method, url, headers=headers, content=body, extensions=TIMEOUTS)
+        if self._last_headers.given != headers:
+            self._last_headers = _FixedHeaders(headers)
+        request = httpx.Request(method, url, stream=httpx.ByteStream(body), extensions=TIMEOUTS)
+        request.headers = self._last_headers
+        request.read()
+        return request
 
     @property  # type: ignore[misc]
     def cookies(self) -> httpx.Cookies:
         return self._no_cookies
+
+
+class _FixedHeaders(httpx.Headers):
+    """Shared by many requests, which so need not encode them and decode them again."""
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        super().__init__(given)
+        self.given = dict(given)
+
+    def items(self) -> ItemsView[str, str]:
+        return self.given.items()
 
 
 class _NoCookies(httpx.Cookies):
@@ -49,19 +80,19 @@ class _NoCookies(httpx.Cookies):
         """We send none, and looking for them is the largest part of httpx's work on a call."""
 
 
-class _Transport(AiohttpTransport):
+class _HidingQuery(AiohttpTransport):
+    """httpx logs a request's address once it is answered, and a query may hold a secret."""
+
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         response = await super().handle_async_request(request)
-        if request.url.query:  # httpx is about to log the address, and a query may hold a secret
-            request.url = request.url.copy_with(query=None)
+        request.url = request.url.copy_with(query=None)
         return response
 
 
 class _Response(aiohttp.ClientResponse):
-    async def start(self, connection: Any) -> Self:
-        await super().start(connection)
-        self.reason = "-"  # the transport fails on one in Latin-1, and httpx would log one that echoes a key
-        return self
+    """Drops the reason phrase. The transport fails on one in Latin-1, and httpx logs it, key and all."""
+
+    reason = property(lambda _: "-", lambda *_: None)  # type: ignore[assignment]
 
 
 def tls_context() -> ssl.SSLContext:

@@ -11,11 +11,14 @@ import pytest
 
 from tests.manual.pages import DOCS, blocks
 from tests.support.command import SINGLE, proofs
+from tests.support.fake_batches import FakeBatches
 from tests.support.fake_server import Raw, error
 from tests.support.fake_wires import BY_PATH
+from tests.support.hosts import pick_request
 from verifier import InputError, JudgeOptions, RunStopped, Verifier
 
 ONE = {"profile": "single-v1"}
+BOTH = ("--header", "X-Team: search", "--extra-body", '{"top_k": 20}')
 TOKEN = "t0ken/of-the-caller"
 
 
@@ -211,6 +214,38 @@ def test_a_mistake_in_a_flag_is_refused_and_not_quoted(cli, server, flags, said)
     assert (ran.code, server.requests) == (2, [])
     assert said in ran.err
     assert "hush" not in ran.err
+
+
+@pytest.mark.parametrize("command", ["doctor", "review-step", "score"])
+def test_the_other_commands_send_them_too(cli, server, command):
+    text = cli.write("text.md", "1. Add one.")
+    address = ("--base-url", server.url)
+    own = {
+        "doctor": address,
+        "review-step": (*address, "--problem", text, "--plan", text, "--step", "1", "--report", text),
+        "score": ("--endpoint", server.url, "--input", cli.write("request.json", pick_request(0.1, 0.9))),
+    }
+    server.respond = lambda _: error(401, "No.")
+
+    cli(command, "--model", "compatible:judge", *own[command], *BOTH)
+
+    assert {(asked.headers["x-team"], asked.body["top_k"]) for asked in server.requests} == {("search", 20)}
+
+
+@pytest.mark.parametrize("model", ["openai:judge", "anthropic:judge"])
+def test_provider_batches_carry_them(cli, monkeypatch, model):
+    monkeypatch.setattr("committee.scheduling.waves.collecting.FIRST_POLL_SECONDS", 0.001)
+    teams = set()
+
+    class Noting(FakeBatches):
+        async def _handle(self, request):
+            teams.add(request.headers.get("x-team"))
+            return await super()._handle(request)
+
+    with Noting() as cli.server:
+        ran = cli.batch(proofs(1), *SINGLE, *BOTH, "--provider-batch", "--no-report", model=model)
+
+    assert (ran.code, teams, [asked.body["top_k"] for asked in cli.server.items]) == (0, {"search"}, [20])
 
 
 def test_the_workspace_goes_to_anthropic_alone(cli, server, monkeypatch):
