@@ -31,6 +31,8 @@ def encodable(text: str) -> str:
 
 def shortened(text: str, limit: int = 300) -> str:
     """One line of at most `limit` characters, for quoting foreign text in a message."""
+    if len(text) <= limit and text.isprintable() and " " not in text:  # as a model's name or an id is
+        return text
     line = " ".join(encodable(text[: 4 * limit]).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
 

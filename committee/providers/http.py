@@ -17,6 +17,7 @@ from committee.providers.transport import TIMEOUTS, Body, OwnClient
 
 CREDENTIAL_HEADER = re.compile(r"(auth|authorization|key|token|secret|cookie|password)$")
 _SHORTEST_TOKEN = 12
+_NO_STREAM = httpx.ByteStream(b"")
 
 
 @dataclass(slots=True)
@@ -98,20 +99,23 @@ class Connection:
         """Nothing is decompressed here, so that the limit on bytes read is a limit on memory."""
         content = bytearray()
         keep = into.write if into and response.is_success else content.extend
-        if response.is_closed:  # a hook or an auth has had it first
-            keep(_already_read(response))
-        else:
-            is_released = False
-            try:
+        is_released = response.is_closed
+        try:
+            if is_released:  # a hook or an auth has had it first
+                keep(_already_read(response))
+            else:
                 async for chunk in response.stream:  # type: ignore[union-attr]
                     keep(chunk)
                     if len(content) > most_bytes:
                         break
                 else:  # aiohttp lets go of a connection at the body's end, and closing is then only a cost
                     is_released = isinstance(self._client, OwnClient)
-            finally:
-                if not is_released:
-                    await response.aclose()
+        finally:
+            if not is_released:
+                await response.aclose()
+            # httpx's stream points back at the response. That cycle would keep the request's body, images
+            # and all, until the next collection.
+            response.stream = _NO_STREAM
         if len(content) > most_bytes:
             message = f"{self._server} sent more than {most_bytes:,} bytes."
             return Fault(Remedy.FAIL_CALL, "provider_response_limit", message)

@@ -63,6 +63,9 @@ class Remote:
         self._who = f"{target.provider}:{target.model}"
         self._adaptations = Adaptations(self._who)
         self._wire = _WIRES[target.quirks.wire]
+        # A key such as "anything" is also a word, and masking it would garble what a judge wrote.
+        key = target.key or ""
+        self._key_forms = _forms([] if len(key) <= 5 or (key.isalpha() and len(key) < 20) else [key])
         self._url = address(target.url(self._wire.PATH))
         usual = {"content-type": "application/json", "user-agent": "committee-verifier"}
         self._headers = {**usual, "accept-encoding": "identity", **target.headers}
@@ -214,7 +217,7 @@ class Remote:
 
     def _attributed(self, result: Reply | Fault, body: Json, wire: Wire) -> Reply | Fault:
         def stamped(reply: Reply) -> Reply:
-            model, reply_id = (body.get(key) for key in ("model", "id"))
+            model, reply_id = body.get("model"), body.get("id")
             origin = Origin(
                 self._target.provider,
                 self._target.shown_url(wire.PATH),
@@ -236,13 +239,11 @@ class Remote:
         return Fault(Remedy.STOP_RUN, "service_tier_unsupported", message, partial=reply)
 
     def _masked(self, text: str) -> str:
-        """A key such as "anything" is also a word, and masking it would garble what a judge wrote."""
-        key = self._target.key or ""
-        return text if len(key) <= 5 or (key.isalpha() and len(key) < 20) else _without(text, [key], MASK)
+        return _without(text, self._key_forms, MASK)
 
     def _quotable(self, body: bytes) -> str:
         """Servers echo a key that they reject, and it must reach neither the screen nor the journal."""
-        return _without(body[:65536].decode(errors="replace"), self._target.secrets, "[key]")
+        return _without(body[:65536].decode(errors="replace"), _forms(self._target.secrets), "[key]")
 
     def _unless_cut(self, reply: Reply, request: Request) -> Reply | Fault:
         if not (self._target.quirks.silent_window and self._window and reply.tokens):
@@ -271,10 +272,18 @@ def _parsed(body: bytes) -> Any:
         return json.loads(body)
 
 
-def _without(text: str, secrets: list[str], mask: str) -> str:
+def _forms(secrets: list[str]) -> list[str]:
+    """Each as it is, and as JSON may write it."""
+    forms = []
     for secret in secrets:
         escaped = json.dumps(secret)[1:-1]
-        text = text.replace(secret, mask).replace(escaped, mask).replace(escaped.replace("/", "\\/"), mask)
+        forms += dict.fromkeys([secret, escaped, escaped.replace("/", "\\/")])
+    return forms
+
+
+def _without(text: str, forms: list[str], mask: str) -> str:
+    for form in forms:
+        text = text.replace(form, mask)
     return text
 
 

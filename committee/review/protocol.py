@@ -96,11 +96,14 @@ async def _ask_all(run: Run, calls: Mapping[str, Call[Report]], warm: Collection
     reports: dict[str, Report] = {}
     errors: dict[str, VerifierError] = {}
 
-    async def ask(name: str, followers: Sequence[str] = ()) -> None:
+    async def ask(name: str) -> None:
         try:
             reports[name] = await run.ask(name, calls[name])
         except VerifierError as error:
             errors[name] = error
+
+    async def lead(name: str, followers: list[str]) -> None:
+        await ask(name)
         if followers and name in reports:
             await run.all(map(ask, followers))
 
@@ -112,7 +115,7 @@ async def _ask_all(run: Run, calls: Mapping[str, Call[Report]], warm: Collection
             leaders[first].append(name)
         else:
             leaders[name] = []
-    await run.all(ask(leader, followers) for leader, followers in leaders.items())
+    await run.all(lead(leader, followers) for leader, followers in leaders.items())
     if errors:
         raise next(errors[name] for name in calls if name in errors)
     return {name: reports[name] for name in calls}

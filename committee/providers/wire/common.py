@@ -122,8 +122,9 @@ def _parts(prompt: Prompt, part_type: str, mark: Mapping[str, Any]) -> list[Json
 def count(usage: object, *path: str) -> int:
     """The count at `path`, or 0 where there is no sane one."""
     for key in path:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    return int(usage) if isinstance(usage, int | float) and 0 < usage < _LARGEST_COUNT else 0
+        if not isinstance(usage, dict) or (usage := usage.get(key)) is None:
+            return 0
+    return int(usage) if isinstance(usage, (int, float)) and 0 < usage < _LARGEST_COUNT else 0
 
 
 def reply_of(text: str, tokens: Tokens, logprobs: Stream | None = None) -> Reply:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import socket
 import ssl
 import sys
@@ -180,6 +181,20 @@ async def test_a_reason_in_latin_1_is_no_fault_and_a_cookie_is_not_sent_back():
 
     assert [reply.body for reply in replies] == [b"{}", b"{}"]
     assert b"a=b" not in heads[1]
+
+
+async def test_a_call_leaves_its_body_in_no_cycle(client):
+    def requests():
+        return sum(isinstance(one, httpx.Request) for one in gc.get_objects(generation=0))
+
+    async with serving(OK) as (port, _):
+        gc.disable()
+        try:
+            before = requests()
+            await get(f"http://127.0.0.1:{port}/v1", client)
+            assert requests() == before
+        finally:
+            gc.enable()
 
 
 async def test_what_the_callers_own_code_raises_is_sorted_and_not_quoted():
