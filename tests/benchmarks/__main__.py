@@ -3,18 +3,21 @@
 import argparse
 import random
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from tests.benchmarks import containers, fairness, journals, report, selecting, workers
+from tests.benchmarks import budgets, containers, fairness, journals, outages, report, selecting, workers
 from tests.benchmarks.arena import ROOT, TITLES, Arena
 from tests.benchmarks.peers import python_of
 from tests.benchmarks.workload import CALLS_A_ROW, latency
 from tests.support import long_runs
 from tests.support.fake_server import FakeServer, by_the_script, slowly
+from tests.support.outages import KINDS
 
 USUAL = ["startup", "cpu", "makespan", "kills", "scale"]
 OTHERS = ["report", "containers", "select", "service", "histories", "workers", "flat", "journals"]
+OTHERS += ["budget", "waiters", "outages"]
 
 
 class Bench:
@@ -120,6 +123,35 @@ class Bench:
             2,
         )
 
+    def budget(self):
+        for task in ("review", "steps"):
+            limited, free = budgets.with_and_without(
+                self.server, self.folder, task, self.options.repeats or 3
+            )
+            yield f"{task} under a budget: {limited:.1f} s against {free:.1f} s", limited / free, 1.1
+        busy, idle = budgets.beside_a_long_row(self.server, self.folder, 21)
+        yield f"A review beside another client's 150 steps: {busy:.2f} s against {idle:.2f} s", busy / idle, 2
+
+    def waiters(self):
+        for pauses in (0, 8):
+            seconds = [
+                [budgets.cpu_of_waiters(self.server, count, pauses=pauses) for count in (10_000, 1000)]
+                for _ in range(self.options.repeats or 3)
+            ]
+            many, few = map(median, zip(*seconds, strict=True))
+            what = f"CPU of 10,000 and 1,000 waiting calls, {pauses} pauses: {many:.2f} and {few:.2f} s"
+            yield what, many / few, 12
+
+    def outages(self):
+        cases = [(kind, seconds) for seconds in (20, 300) for kind in KINDS]
+        with ThreadPoolExecutor(len(cases)) as pool:
+            found = pool.map(lambda case: outages.sit_through(self.folder, *case), cases)
+        for (kind, seconds), one in zip(cases, found, strict=True):
+            is_stall, name = kind == "stall", f"{kind} for {seconds} s"
+            yield f"{name}: rows that are not ok", one.rows_not_ok, 0
+            yield f"{name}: calls booked without an answer", one.calls_booked, 0 if kind.isdigit() else None
+            yield f"{name}: call-times until the cap is full", one.call_times, None if is_stall else 5
+
     def histories(self):
         rows = self.options.rows or 20_000
         seconds, count, events, size = workers.histories(self.server, self.folder, rows)
@@ -172,7 +204,9 @@ def main():
         for name in options.names:
             server.respond = by_the_script
             for what, value, target in getattr(bench, name)():
-                verdict = f" ({'within' if value <= target else 'OVER'} {target})" if target else ""
+                verdict = (
+                    f" ({'within' if value <= target else 'OVER'} {target})" if target is not None else ""
+                )
                 print(f"{what}: {value:.3f}{verdict}", flush=True)
                 is_over |= "OVER" in verdict
     return int(is_over)
