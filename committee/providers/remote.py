@@ -274,7 +274,7 @@ def _parsed(body: bytes) -> Any:
 
 def _forms(secrets: list[str]) -> list[str]:
     """Each as it is, and as JSON may write it."""
-    forms = []
+    forms: list[str] = []
     for secret in secrets:
         escaped = json.dumps(secret)[1:-1]
         forms += dict.fromkeys([secret, escaped, escaped.replace("/", "\\/")])

@@ -92,7 +92,7 @@ class _HidingQuery(AiohttpTransport):
 class _Response(aiohttp.ClientResponse):
     """Drops the reason phrase. The transport fails on one in Latin-1, and httpx logs it, key and all."""
 
-    reason = property(lambda _: "-", lambda *_: None)  # type: ignore[assignment]
+    reason = property(lambda _: "-", lambda *_: None)
 
 
 def tls_context() -> ssl.SSLContext:
