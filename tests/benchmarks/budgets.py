@@ -1,6 +1,7 @@
 """What a budget that is large enough costs in time, and what many waiting calls cost in CPU."""
 
 import asyncio
+import gc
 import json
 import math
 import random
@@ -11,7 +12,7 @@ from statistics import median
 from committee.journal.reader import read_journal
 from tests.benchmarks.workload import PROFILE
 from tests.support.command import Command, proofs, wait_until
-from tests.support.fake_server import Answer, by_the_script, error, slowly
+from tests.support.fake_server import Answer, by_the_script, error, held, slowly
 from tests.support.service import Service
 from tests.support.stepping import said
 from verifier import BudgetExhausted, SyncVerifier, Verifier
@@ -86,21 +87,22 @@ def beside_a_long_row(server, folder, repeats):
 
 
 def cpu_of_waiters(server, waiters, *, pauses):
-    """CPU seconds of library calls that wait, through so many `Retry-After`s, and are then refused."""
-    requests = count()
-    server.respond = lambda asked: (
-        error(429, "Slow down.", {"retry-after-ms": "20"})
-        if next(requests) < pauses
-        else by_the_script(asked)
+    """CPU seconds from when all library calls wait, through so many `Retry-After`s, until all are refused."""
+    requests, slow_down = count(), error(429, "Slow down.", {"retry-after-ms": "20"})
+    server.respond, release = held(
+        lambda _: True, lambda asked: slow_down if next(requests) < pauses else by_the_script(asked)
     )
 
     async def refused():
         limits = {"max_calls": 1, "max_concurrent_calls": 1}
         async with Verifier("compatible:judge", base_url=server.url, profile="single-v1", **limits) as v:
-            began = time.thread_time()
             calls = (v.review("Problem.", f"Proof {n}.") for n in range(waiters))
-            ended = await asyncio.gather(*calls, return_exceptions=True)
-            assert sum(isinstance(one, BudgetExhausted) for one in ended) == waiters - 1
+            ending = asyncio.gather(*calls, return_exceptions=True)
+            await asyncio.to_thread(wait_until, lambda: server.in_flight)
+            gc.collect()
+            began = time.thread_time()
+            release()
+            assert sum(isinstance(one, BudgetExhausted) for one in await ending) == waiters - 1
             return time.thread_time() - began
 
     return asyncio.run(refused())
