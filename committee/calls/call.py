@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from committee.calls.allowance import Allowance
 from committee.calls.tagged import Tagged
@@ -15,6 +15,8 @@ T = TypeVar("T")
 FOREIGN = {"$comment": "foreign"}
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+# As the default output limits rise, so that a reply which uses its limit is not paid for and dropped.
+_SECONDS_AT: Mapping[Effort, float] = {"high": 1800.0, "xhigh": 3600.0, "max": 3600.0}
 
 
 class Record(BaseModel):
@@ -30,7 +32,7 @@ class Judge(Record):
     response_format: Literal["json_schema", "json_object"] = "json_schema"
     # The settings below bound a call but do not change its question, so they are not in its key.
     max_output_tokens: int | None = None
-    timeout: float = 900
+    timeout: float = Field(default_factory=lambda given: _SECONDS_AT.get(given["reasoning_effort"], 900))
     max_attempts: int = 3
     max_response_bytes: int | None = None
     long_running: bool = False

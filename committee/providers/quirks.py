@@ -174,13 +174,13 @@ PROVIDERS: Mapping[str, Quirks] = MappingProxyType({
         cache_key=True,
     ),
     "xai": Quirks(
+        wire="responses",  # its Chat Completions put no limit on reasoning, so no budget could hold
+        extra_fields={"store": False},
         base_url="https://api.x.ai/v1",
         key_variables=("XAI_API_KEY",),
         needs_key=True,
         price_list="x-ai",
         families=("xai",),
-        limit_field="max_completion_tokens",
-        chat_efforts=("none", "low", "medium", "high", "xhigh"),
         max_top_logprobs=0,  # from Grok 4.20 on, the fields are taken and ignored
         schema_bounds=False,
         schema_unions=False,

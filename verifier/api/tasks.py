@@ -166,10 +166,8 @@ class Tasks:
     def _step_settings(self, task: str, options: ScoringOptions) -> StepSettings:
         if not (judges := self._called(self._named)):
             raise _model_missing(task)
-        judge, code = (
-            judges[0].model_copy(update={"timeout": self._calls.timeout or _STEP_REVIEW_SECONDS}),
-            self._code,
-        )
+        seconds = self._calls.timeout or max(_STEP_REVIEW_SECONDS, judges[0].timeout)
+        judge, code = judges[0].model_copy(update={"timeout": seconds}), self._code
         sandbox = Sandbox(image=code.runtime_image, seconds=code.code_seconds) if code.run_code else None
         return StepSettings(judge=judge, rules=self._screened_rules(options), sandbox=sandbox)
 

@@ -34,7 +34,9 @@ KeepAnswers = Annotated[
     bool | None,
     option("Judges", "A model at a new address is the same: keep its answers.", None, "--keep-answers"),
 ]
-Timeout = Annotated[float | None, option("Calls", "Seconds for one attempt (900; a step 1200).", "SECONDS")]
+Timeout = Annotated[
+    float | None, option("Calls", "Seconds for one attempt (900 to 3600, by effort).", "SECONDS")
+]
 ContextTokens = Annotated[int | None, option("Calls", "The window, if the server does not say.", "N")]
 Cap = Annotated[int | None, option("Limits", "Calls in flight at once (32).", "N")]
 MaxCost = Annotated[float | None, option("Limits", "A ceiling on all that is spent, over resumes.", "USD")]

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 
+import anyio
 import pytest
 from pydantic_ai.profiles.anthropic import anthropic_model_profile
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -148,7 +149,7 @@ def test_a_given_limit_is_never_lowered(cli, server):
         ("gemini:gemini-3.8-flash", "none", {"reasoning_effort": "low"}),
         ("groq:openai/gpt-oss-120b", "max", {"reasoning_effort": "high"}),
         ("mistral:mistral-medium-latest", "low", {"reasoning_effort": "high", "stream_options": None}),
-        ("xai:grok-4.6", "none", {"reasoning_effort": "low"}),
+        ("xai:grok-4.6", "none", {"reasoning": {"effort": "low"}, "store": False}),
         ("ollama:m", "xhigh", {"reasoning_effort": "high"}),
     ],
 )
@@ -157,6 +158,17 @@ def test_an_effort_becomes_the_nearest_that_the_model_takes(sent, model, effort,
 
     body |= body.get("output_config", {})
     assert {name: body.get(name) for name in fields} == fields
+
+
+@pytest.mark.parametrize(
+    ("options", "seconds"), [((), 900), ((EFFORT, "xhigh"), 3600), ((EFFORT, "high", "--timeout", 900), 900)]
+)
+def test_the_default_timeout_rises_with_the_effort(cli, monkeypatch, options, seconds):
+    deadlines, move_on_after = [], anyio.move_on_after
+    monkeypatch.setattr(anyio, "move_on_after", lambda delay: deadlines.append(delay) or move_on_after(delay))
+
+    assert cli.batch(proofs(1), *options).code == 0
+    assert max(deadlines) == seconds
 
 
 def test_a_changed_effort_is_said_once(cli):

@@ -41,7 +41,7 @@ def sent(cli, server):
         ("deepseek", CHAT, BEARER, "DEEPSEEK_API_KEY", "max_tokens"),
         ("groq", CHAT, BEARER, "GROQ_API_KEY", "max_completion_tokens"),
         ("mistral", CHAT, BEARER, "MISTRAL_API_KEY", "max_tokens"),
-        ("xai", CHAT, BEARER, "XAI_API_KEY", "max_completion_tokens"),
+        ("xai", "responses", BEARER, "XAI_API_KEY", "max_output_tokens"),
         ("openrouter", CHAT, BEARER, "OPENROUTER_API_KEY", "max_tokens"),
         ("vllm", CHAT, BEARER, "VLLM_API_KEY", "max_tokens"),
         ("sglang", CHAT, BEARER, "SGLANG_API_KEY", "max_tokens"),
