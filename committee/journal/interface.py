@@ -137,6 +137,25 @@ class Journal(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class PeerNews:
+    evidence_of_outage: int  # the weights of all rows that have failed, with no later call answered
+    has_replied_since: bool  # to a call sent after this one first failed. Each reply is told of once
+
+
+class Peers(Protocol):
+    """The other processes that call the same models for the same run."""
+
+    async def report_failure(self, model: str, row_id: str, name: str, weight: int) -> None:
+        """Tell of a call that has failed as it would in an outage."""
+
+    async def news(self, model: str, row_id: str, name: str, *, wait_for_evidence: int) -> PeerNews:
+        """For a call that was reported. Short of that much evidence, it waits for their calls in flight."""
+
+    async def report_unusable(self, model: str, row_id: str, name: str) -> list[int] | None:
+        """Returns the number of such calls in each row, or None if the model has given a usable reply."""
+
+
+@dataclass(frozen=True, slots=True)
 class Ready(Generic[T]):
     """An awaitable that already has its value, and may be left unawaited."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ OUTAGE_PATIENCE = 600.0
 _OUTAGE_CODES = ("provider_server_error", "provider_timeout", "provider_connection_closed")
 UNAVAILABLE = (502, 503, 529)  # statuses that a row's content hardly ever causes
 # An outage is two rows that fail while nothing is answered, or four whose calls overlapped answers.
-_EVIDENCE_OF_OUTAGE = 4
+EVIDENCE_OF_OUTAGE = 4
 _PROBES_TO_CONFIRM = 2
 _USUAL_CALL_SECONDS = 1.0
 _LONGEST_PAUSE_IF_BILLED = 120.0
@@ -62,7 +63,7 @@ class Circuit:
 
     _has_been_usable: bool = False
     _unusable: Counter[int] = field(default_factory=Counter)  # calls, by row
-    _is_on_hold: bool = False
+    _held_after: int = 0  # so many of them, if it is on hold
 
     @property
     def is_down(self) -> bool:
@@ -77,9 +78,17 @@ class Circuit:
         return bool(self.failing_rows) or self.is_down
 
     @property
+    def is_on_hold(self) -> bool:
+        return self._held_after > 0
+
+    @property
+    def has_been_usable(self) -> bool:
+        return self._has_been_usable
+
+    @property
     def has_room(self) -> bool:
         if self.down_since is None:
-            return not self._is_on_hold
+            return not self._held_after
         return self._handed_on > 0 or not (self.paused or self.probes)
 
     def grant(self) -> bool:
@@ -128,17 +137,20 @@ class Circuit:
             self.failing_rows[row] = weight
         if self.down_since is None:
             self._sent_before_doubt = self.sent if weight else self._sent_before_doubt
-            if sum(self.failing_rows.values()) < _EVIDENCE_OF_OUTAGE:
+            if sum(self.failing_rows.values()) < EVIDENCE_OF_OUTAGE:
                 return None
-            self.down_since = now
-            self._latest_outage = (self._newest_answered, math.inf)
-        elif self.paused:
+            return self.go_down(fault, now)
+        if self.paused:
             return None
-        else:
-            self.failed_probes += 1
+        self.failed_probes += 1
         if self.is_confirmed_down:
             self._confirmed_through = self.sent
         return self._pause(fault, now - self.down_since)
+
+    def go_down(self, fault: Fault, now: float) -> float:
+        """Returns the pause before the first probe."""
+        self.down_since, self._latest_outage = now, (self._newest_answered, math.inf)
+        return self._pause(fault, 0)
 
     def has_answered_after(self, number: int) -> bool:
         """Whether an attempt that was sent after this one has been answered."""
@@ -169,26 +181,30 @@ class Circuit:
         return RunStopped(fault.code, f"{self.name} has been down for 10 minutes. {fault.message} {advice}")
 
     def usable(self) -> None:
-        self._has_been_usable, self._is_on_hold = True, False
+        self._has_been_usable, self._held_after = True, 0
 
     def unusable(self, row: int) -> None:
-        """After enough such calls nothing more is sent, until those in flight have had their chance."""
         if not self._has_been_usable:
             self._unusable[row] += 1
-            enough = self._unusable.total() >= _UNUSABLE_CALLS and len(self._unusable) >= _UNUSABLE_ROWS
-            self._is_on_hold = enough
+            self.hold_if_enough(self._unusable.values())
+
+    def hold_if_enough(self, unusable_by_row: Collection[int]) -> None:
+        """After enough such calls nothing more is sent, until those in flight have had their chance."""
+        calls = sum(unusable_by_row)
+        if calls >= _UNUSABLE_CALLS and len(unusable_by_row) >= _UNUSABLE_ROWS and not self._has_been_usable:
+            self._held_after = max(self._held_after, calls)
 
     def end_hold(self) -> int:
         """The number of unusable calls, if the last chance is gone. Later callers then start afresh."""
-        if not self._is_on_hold or self.in_flight:
+        if not self._held_after or self.in_flight:
             return 0
-        count, self._unusable, self._is_on_hold = self._unusable.total(), Counter(), False
+        count, self._unusable, self._held_after = self._held_after, Counter(), 0
         return count
 
     def _weight(self, fault: Fault, first: Stamp) -> int:
         """As evidence of an outage. A call that failed while later ones were answered gives none."""
         if fault.remedy is Remedy.RECONNECT:
-            return _EVIDENCE_OF_OUTAGE
+            return EVIDENCE_OF_OUTAGE
         if self.has_answered_after(first.number):
             return 0
         return 1 if self.has_answered_since(first) and fault.status not in UNAVAILABLE else 2

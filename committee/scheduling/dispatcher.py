@@ -44,6 +44,7 @@ class Dispatcher:
     def __init__(self) -> None:
         self._lanes: dict[int, _Queues] = {}
         self.claims = defaultdict[int, Claims](Claims)  # by lane, so that no client holds back another
+        self._witnesses: dict[Circuit, Ticket] = {}  # the latest call that went past those claims
         self._arrivals = itertools.count()
 
     def submit(self, ticket: Ticket) -> None:
@@ -140,9 +141,17 @@ class Dispatcher:
         for account in ticket.accounts:
             if account.in_flight >= account.cap:
                 return False
-        if (claims := self.claims.get(ticket.lane)) and not ticket.circuit.is_down:
-            return all(claims.leave_room_for(ticket.row, one) for one in ticket.accounts if one.has_budget)
-        return True
+        # Failed calls queue in order of arrival, so holding one back could block the row that it waits for.
+        if ticket.has_failed or ticket.circuit.is_down or not (claims := self.claims.get(ticket.lane)):
+            return True
+        if all(claims.leave_room_for(ticket.row, one) for one in ticket.accounts if one.has_budget):
+            return True
+        # It takes a second row to tell an outage from a row's own fault.
+        witness = self._witnesses.get(ticket.circuit)
+        if ticket.circuit.is_in_doubt and not (witness and witness.state is State.GRANTED):
+            self._witnesses[ticket.circuit] = ticket
+            return True
+        return False
 
     def _grant(self, ticket: Ticket) -> None:
         ticket.state = State.GRANTED

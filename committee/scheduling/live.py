@@ -20,10 +20,10 @@ from committee.calls.model import Bookmark, Fault, Model, Remedy, Reply, Request
 from committee.calls.money import FREE, Charge
 from committee.calls.text import canonical_json, digest, packaged_prompt
 from committee.calls.usage import Outcome, Tab, Tally, Usage
-from committee.journal.interface import Attempt, History, Journal
+from committee.journal.interface import Attempt, History, Journal, Peers
 from committee.scheduling.attempt import ABANDONED, NEVER_SENT, Answer, Meter, judge_response, send
 from committee.scheduling.branches import all_branches, frontier, is_dispensable
-from committee.scheduling.circuit import FAILED_ALONE, UNAVAILABLE, Circuit, Stamp
+from committee.scheduling.circuit import EVIDENCE_OF_OUTAGE, FAILED_ALONE, UNAVAILABLE, Circuit, Stamp
 from committee.scheduling.dispatcher import State, Ticket
 from committee.scheduling.limits import Account
 from committee.scheduling.retries import Attempts, Health, doubled_pause
@@ -48,6 +48,7 @@ class Engine:
     models: Mapping[str, Model]
     spent: Tally = field(default_factory=Tally)
     health: defaultdict[str, Health] = field(default_factory=lambda: defaultdict(Health))
+    peers: Peers | None = None
     cache_writes: CacheWrites = field(default_factory=CacheWrites)
 
 
@@ -64,6 +65,7 @@ class _Pending:
     first_failure: Stamp | None = None  # of those that an outage would explain
     in_doubt: list[int] = field(default_factory=list)  # when each used an attempt that may be given back
     cache_write: CacheWrite | None = None  # which calls of other rows wait for
+    is_unusable: bool = False
 
     def give_back_attempts(self) -> None:
         kept = [sent for sent in self.in_doubt if not self.circuit.excuses(sent)]
@@ -230,6 +232,9 @@ class LiveRun:
             if isinstance(result, Answer):
                 value: T = result.value
                 return value
+            if pending.is_unusable and (peers := self._engine.peers) and not circuit.has_been_usable:
+                by_row = await peers.report_unusable(circuit.name, self._history.row_id, pending.name)
+                self._engine.scheduler.heed_unusable(self._caller, circuit, by_row)
             if isinstance(result, InvalidReply):
                 pending.attempts.use(result.code, result.message)
                 broken_rule = result.message
@@ -244,9 +249,11 @@ class LiveRun:
         """An outage uses no attempt. The call then waits in the queue, which the circuit holds back."""
         circuit, first = pending.circuit, pending.first_failure
         assert first
+        sent, watch = circuit.sent, partial(self._engine.scheduler.watch, self._caller, circuit)
+        if self._engine.peers and await self._peers_excuse(self._engine.peers, pending, fault, sent):
+            return
         if circuit.is_down:
             return
-        sent, watch = circuit.sent, partial(self._engine.scheduler.watch, self._caller, circuit)
         is_own_fault = pending.attempts.used > 0 and circuit.has_answered_after(first.number)
         if pending.attempts.is_last and not is_own_fault:  # the calls in flight will tell
             await watch(
@@ -266,6 +273,18 @@ class LiveRun:
             # A row that is alone has no other to show an outage, so its last attempt outwaits a short one.
             with anyio.move_on_after(doubled_pause(10)):
                 await watch(lambda: circuit.excuses(sent) or circuit.has_answered_since(first))
+
+    async def _peers_excuse(self, peers: Peers, pending: _Pending, fault: Fault, sent: int) -> bool:
+        """Whether the failure is to use no attempt, going by those of all workers."""
+        scheduler, circuit = self._engine.scheduler, pending.circuit
+        was_down, is_evidence = circuit.is_down, self._row.number in circuit.failing_rows
+        wanted = EVIDENCE_OF_OUTAGE if is_evidence and pending.attempts.is_last and not was_down else 0
+        with scheduler.until_stopped(self._caller):
+            news = await peers.news(
+                circuit.name, self._history.row_id, pending.name, wait_for_evidence=wanted
+            )
+            scheduler.heed_peers(circuit, fault, news)
+        return was_down or circuit.excuses(sent) or bool(self._caller.stopped)
 
     async def _retry(self, pending: _Pending, fault: Fault) -> None:
         health = self._engine.health[pending.model.endpoint]
@@ -319,6 +338,7 @@ class LiveRun:
                 self._skipped.append(circuit)
                 raise ModelDown(why.code, why.message)
             if reason:
+                caller.left_pending = reason
                 raise RunStopped(reason.code, reason.message)
             ticket = replace(ticket, state=State.WAITING)  # the model came back in that very moment
         return ticket
@@ -347,13 +367,21 @@ class LiveRun:
             meter = Meter(call.allowance, attempt) if call.allowance else None
             if caller.stopped:
                 raise type(caller.stopped)(caller.stopped.code, caller.stopped.message)
-            if ticket.is_probe or not circuit.is_down:
+            if ticket.is_probe or not (circuit.is_down or circuit.is_on_hold):
                 outcome, sent = ABANDONED, circuit.stamp(anyio.current_time())
                 if pending.cache_write:
                     pending.cache_write.sent_at = anyio.current_time()
                 response = await send(model, request, meter)
                 result, outcome = judge_response(response, call, model)
                 self._heed(pending, ticket, sent, response, result)
+                if (
+                    (peers := self._engine.peers)
+                    and isinstance(result, Fault)
+                    and circuit.may_be_outage(result)
+                ):
+                    # While the attempt is still open, so that a worker that waits for it finds the report.
+                    weight = circuit.failing_rows.get(self._row.number, 0)
+                    await peers.report_failure(circuit.name, attempt.row_id, name, weight)
         except RunStopped as stop:
             scheduler.stop(caller, stop)  # before the slot goes to another call
             raise
@@ -391,6 +419,7 @@ class LiveRun:
             pending.first_failure = pending.first_failure or sent
         elif isinstance(result, InvalidReply | Fault) and self._is_unusable(pending, result):
             engine.scheduler.note_unusable(ticket, result)
+            pending.is_unusable = True
         engine.scheduler.heed(ticket, response, sent, pending.first_failure or sent)
         if isinstance(response, Reply) or response.remedy is not Remedy.WAIT:
             engine.health[pending.model.endpoint].answered()

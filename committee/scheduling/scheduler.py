@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from committee.calls.budget import spent_budget
 from committee.calls.errors import BudgetExhausted, InvalidReply, RunStopped
 from committee.calls.model import Fault, Model, Remedy, Reply
 from committee.calls.money import FREE, NANO, Charge
 from committee.calls.usage import Tally
-from committee.scheduling.circuit import Circuit, Stamp
+from committee.journal.interface import PeerNews
+from committee.scheduling.circuit import EVIDENCE_OF_OUTAGE, Circuit, Stamp
 from committee.scheduling.dispatcher import Dispatcher, State, Ticket
 from committee.scheduling.forecast import Forecast, OpenRow
 from committee.scheduling.limits import Account, Endpoint
@@ -40,7 +42,7 @@ class Caller:
     # Rows from this one on get no more budget. Older rows may still finish.
     first_unfunded_row: float = math.inf
     exhausted: BudgetExhausted | None = None
-    left_pending: RunStopped | None = None  # why some rows have no verdict, though the others went on
+    left_pending: RunStopped | None = None  # why a model was given up. Unless it stopped, others went on
     skipped: Counter[str] = field(default_factory=Counter)  # calls that finished rows did without, by model
     began: float = math.inf
     unusable: dict[Circuit, RunStopped] = field(default_factory=dict)
@@ -153,6 +155,29 @@ class Scheduler:
                 self._recovered(circuit, now - was_down if was_confirmed else None)
         if isinstance(response, Fault) and response.retry_after:
             self._pause(circuit.endpoint, min(response.retry_after, RATE_LIMIT_PATIENCE))
+
+    def heed_peers(self, circuit: Circuit, fault: Fault, news: PeerNews) -> None:
+        """Act on what other workers have seen of a model that has just failed."""
+        now = anyio.current_time()
+        if news.evidence_of_outage >= EVIDENCE_OF_OUTAGE:
+            if not circuit.is_down:
+                self._pause(circuit, circuit.go_down(fault, now))
+                self._turn_away_from(circuit)
+        # That others reach a server does not mean that this worker can.
+        elif news.has_replied_since and circuit.is_down and fault.remedy is not Remedy.RECONNECT:
+            circuit.answered(circuit.stamp(now), now, is_reply=False)
+            self._recovered(circuit, None)
+            self._decide()
+
+    def heed_unusable(self, caller: Caller, circuit: Circuit, by_row: list[int] | None) -> None:
+        """Act on the unusable calls of all workers. None means that one of them has had a usable reply."""
+        if by_row is None:
+            circuit.usable()
+        elif circuit not in caller.unusable:
+            circuit.hold_if_enough(by_row)
+        if count := circuit.end_hold():
+            self._give_up(circuit, count, caller)
+        self._decide()
 
     def note_unusable(self, ticket: Ticket, why: Fault | InvalidReply) -> None:
         """A call has ended with nothing that can be used. `settle` must follow."""
@@ -331,15 +356,7 @@ def _exhausted(ticket: Ticket) -> BudgetExhausted:
 
 
 def budget_exhausted(account: Account, reservation: Charge) -> BudgetExhausted:
-    if account.charged.calls >= account.max_calls:
-        message = f"All {account.max_calls:,.0f} calls of the budget are spent."
-        advice = "Raise --max-calls to go on."
-    else:
-        spent, unconfirmed = account.charged.nanos - account.unconfirmed, account.unconfirmed / NANO
-        held = f" ${unconfirmed:,.4f} more is held for calls whose cost is unknown," if unconfirmed else ""
-        message = (
-            f"${spent / NANO:,.4f} of ${account.max_nanos / NANO:,.4f} is spent,{held} and the "
-            f"next call could cost ${reservation.nanos / NANO:,.4f}."
-        )
-        advice = "Raise --max-cost to go on."
-    return BudgetExhausted("budget_exhausted", f"{message} {account.advice or advice}")
+    return spent_budget(
+        account.charged, unconfirmed=account.unconfirmed, max_calls=account.max_calls,
+        max_nanos=account.max_nanos, next_nanos=reservation.nanos, advice=account.advice,
+    )  # fmt: skip

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from tests.campaign.campaign import Tally, run_seeds
-from tests.campaign.plans import FAULTS, plan_of
+from tests.campaign.plans import COMMAND, FAULTS, ROUTES, plan_of
 from tests.campaign.scenarios import SCENARIOS
 
 
@@ -18,6 +18,7 @@ def main():
     parser.add_argument("--runs", type=int, default=100, help="How many seeds.")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="How many runs at once.")
+    parser.add_argument("--through", choices=ROUTES, default=COMMAND, help="What judges the rows.")
     parser.add_argument("--without-docker", action="store_true", help="Leave out the seeds that need it.")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
@@ -30,7 +31,9 @@ def main():
         parser.error("the full disk is a file system of its own, and only root can mount one.")
     tally = Tally()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for part in pool.map(partial(run_seeds, image=image), _shares(seeds, options.jobs)):
+        for part in pool.map(
+            partial(run_seeds, image=image, route=options.through), _shares(seeds, options.jobs)
+        ):
             tally.add(part)
     _show(tally)
     return bool(tally.failures)

@@ -1,26 +1,41 @@
 """What must hold after every start, and after the last. Each check yields what it finds wrong."""
 
+import math
+import re
 import signal
 from collections import Counter
 
 from tests.campaign.judges import STAMP
-from tests.campaign.plans import CTRL_C, CTRL_C_TWICE, FULL_DISK, KILL
+from tests.campaign.plans import CTRL_C, CTRL_C_TWICE, FULL_DISK, KILL, SERVICE, STOPS, WORKER_KILLED, WORKERS
+from tests.campaign.replies import REFUSALS, STALLS
 
 _VERDICTS = ("valid", "passed", "index")
+OUTAGE_CODES = (
+    "provider_server_error",
+    "provider_timeout",
+    "provider_connection_closed",
+    "provider_unreachable",
+)
+_TURNED_AWAY = re.compile(r"HTTP (500|502|503|529)|Cannot reach")
 
 
 def after_a_start(clean, starts):
     """`starts` is what was seen after each so far. The latest is checked."""
-    checks = (_results, _summary, _exit_status, _budget, _answers_are_kept, _nothing_is_asked_twice)
+    checks = (
+        *((_job, _end_of_the_service) if starts[-1].route == SERVICE else (_summary, _exit_status)),
+        *(_results, _no_traceback, _budget, _outages_are_free, _an_outage_fails_no_row),
+        *(_answers_are_kept, _nothing_is_asked_twice),
+    )
     return [problem for check in checks for problem in check(clean, starts)]
 
 
 def after_the_last(clean, seen, audit):
     problems = []
-    if seen.status or [row["status"] for row in seen.rows] != ["ok"] * len(clean.rows):
+    is_a_service = seen.route == SERVICE
+    if (seen.status and not is_a_service) or [row["status"] for row in seen.rows] != ["ok"] * len(clean.rows):
         problems.append("one more run did not make every row ok")
-    if seen.files != clean.files:
-        problems.append(f"the files differ from the clean run's by {sorted(seen.files ^ clean.files)}")
+    if stray := seen.files - clean.files if is_a_service else seen.files ^ clean.files:
+        problems.append(f"the files differ from the clean run's by {sorted(stray)}")
     if audit[0]:
         problems.append(f"audit failed: {audit[1]}")
     return problems
@@ -104,7 +119,33 @@ def _exit_status(clean, starts):
         allowed.add(-signal.SIGKILL)
     if seen.status not in allowed:
         yield f"the exit status is {seen.status}, not one of {sorted(allowed)}"
-    if "Traceback" in seen.output or "a fault of ours" in seen.output:
+
+
+def _job(clean, starts):
+    seen = starts[-1]
+    if not (job := seen.job):
+        if not {*STOPS} & set(seen.blows):
+            yield "the job did not end"
+        return
+    counts = Counter(row["status"] for row in seen.rows)
+    agreements = {
+        "counts": Counter(job["counts"]) == counts and job["rows"] == len(seen.rows),
+        "state": (job["state"] == "finished") == (not counts["pending"]) or FULL_DISK in seen.blows,
+        "reason for pending rows": bool(job["stopped"]) or not counts["pending"],
+    }
+    yield from (f"the job disagrees with the rows: {name}" for name, holds in agreements.items() if not holds)
+
+
+def _end_of_the_service(clean, starts):
+    """It is sent SIGTERM once its job has ended."""
+    seen = starts[-1]
+    by_blow = {KILL: -signal.SIGKILL, CTRL_C: 130, CTRL_C_TWICE: 130}
+    if seen.status not in (allowed := {0, *(by_blow.get(blow, 0) for blow in seen.blows)}):
+        yield f"the exit status is {seen.status}, not one of {sorted(allowed)}"
+
+
+def _no_traceback(clean, starts):
+    if "Traceback" in starts[-1].output or "a fault of ours" in starts[-1].output:
         yield "there is a traceback"
 
 
@@ -115,13 +156,60 @@ def _budget(clean, starts):
     for name, limit in seen.limits.items():
         if billed[name] > limit:
             yield f"the budget is passed: {billed[name]} {name} of {limit}"
-    if seen.summary:
+    charged = _charged(seen)
+    if charged and (charged["calls"] < billed["calls"] or charged["nanos"] < billed["nanos"]):
+        yield f"the server billed {billed}, more than the run has charged: {charged}"
+
+
+def _charged(seen):
+    """What the run says of itself, if it has ended in order."""
+    if seen.summary and not (seen.route == WORKERS and _was_cut_short(seen)):
         budget = seen.summary["budget"]
-        if (
-            budget["charged_calls"] < billed["calls"]
-            or round(budget["charged_usd"] * 10**9) < billed["nanos"]
-        ):
-            yield f"the server billed {billed}, more than the run has charged: {budget}"
+        return {"calls": budget["charged_calls"], "nanos": round(budget["charged_usd"] * 10**9)}
+    if seen.spending and (usage := seen.spending["usage"])["cost_usd"] is not None:
+        return {
+            "calls": usage["calls"],
+            "nanos": round((usage["cost_usd"] + usage["unconfirmed_usd"]) * 10**9),
+        }
+    return None
+
+
+def _was_cut_short(seen):
+    """Whether the command may have left before it had copied all that its workers did."""
+    return bool(
+        {KILL, CTRL_C_TWICE, FULL_DISK} & set(seen.blows) or {CTRL_C, CTRL_C_TWICE} <= set(seen.blows)
+    )
+
+
+def _outages_are_free(clean, starts):
+    seen = starts[-1]
+    booked = [one for one in seen.attempts if one.ending != "unbilled"]
+    for one in booked:
+        if _TURNED_AWAY.search(one.message or ""):
+            yield f"{one.call[:2]} is booked, though the server turned it away: {one.message}"
+    most = {"calls": len(booked), "nanos": sum(one.nanos for one in booked)}
+    if (charged := _charged(seen)) and any(charged[name] > most[name] for name in most):
+        yield f"the run has charged {charged}, and what was not turned away comes to {most}"
+
+
+def _an_outage_fails_no_row(clean, starts):
+    """But for a row with no other beside it, which cannot tell an outage from its own fault."""
+    seen, before = starts[-1], starts[-2] if starts[1:] else None
+    if not seen.outage:
+        return
+    new = seen.attempts[len(before.attempts) if before else 0 :]
+    caught = {one.call[0] for one in new if one.code in OUTAGE_CODES}
+    errors = {row["id"] for row in seen.stored_rows if row["status"] == "error"}
+    if before and (_was_cut_short(seen) or not any(one.ending == "answered" for one in new)):
+        errors -= {
+            row["id"] for row in before.stored_rows if row["status"] == "error"
+        }  # which may just stand
+    if len(caught) > 1 and (failed := errors & caught):
+        yield f"the outage caught {sorted(caught)}, and made errors of {sorted(failed)}"
+    may_be_mistyped = seen.outage.fault == REFUSALS and not any(one.ending == "answered" for one in new)
+    has_given_up = seen.stopped and seen.stopped["code"] in OUTAGE_CODES
+    if has_given_up and seen.outage.length < math.inf and not may_be_mistyped:
+        yield "a short outage stopped the run"
 
 
 def _answers(seen):
@@ -132,12 +220,16 @@ def _answers_are_kept(clean, starts):
     seen, before = starts[-1], starts[-2] if starts[1:] else None
     if before and not set(_answers(before)) <= set(_answers(seen)):
         yield "the journal has lost an answer"
-    if KILL in seen.blows:
+    new, served = seen.attempts[len(before.attempts) if before else 0 :], seen.served
+    if seen.route == WORKERS:  # which go on between the starts
+        new, served = seen.attempts, [one for start in starts for one in start.served]
+    if _was_cut_short(seen) if seen.route == WORKERS else KILL in seen.blows:
         return
-    new = seen.attempts[len(before.attempts) if before else 0 :]
     # A good reply may come too late. Stalls are counted too, so that their timeouts cannot cover for a loss.
-    sent = sum(one.fault in (None, "missing usage", "stall") for one in seen.served)
+    sent = sum(one.fault in (None, "missing usage", "stall", STALLS) for one in served)
     kept = sum(one.ending == "answered" or one.code in ("provider_timeout", "cancelled") for one in new)
+    if any(WORKER_KILLED in start.blows for start in starts):
+        kept += sum(one.ending is None for one in new)
     if kept < sent:
         yield f"{sent} good replies and stalls were served, and the journal accounts for {kept}"
 

@@ -5,21 +5,32 @@ from contextlib import ExitStack
 import pytest
 
 from tests.campaign.campaign import Campaign
+from tests.campaign.plans import COMMAND, SERVICE, WORKERS
 from tests.campaign.rig import open_rig
 
 
-def _campaign(image):
+def _campaign(image, route=COMMAND, postgres=None):
     with ExitStack() as stack:
         try:
-            rig = stack.enter_context(open_rig(image))
+            rig = stack.enter_context(open_rig(image, postgres))
         except (OSError, subprocess.CalledProcessError):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the right to mount a tmpfs")
-        yield Campaign(rig)
+        yield Campaign(rig, route)
 
 
 @pytest.fixture(scope="module")
 def campaign():
     yield from _campaign(None)
+
+
+@pytest.fixture
+def through_the_service():
+    yield from _campaign(None, SERVICE)
+
+
+@pytest.fixture
+def through_workers(postgres):
+    yield from _campaign(None, WORKERS, postgres)
 
 
 @pytest.fixture

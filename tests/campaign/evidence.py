@@ -13,6 +13,9 @@ class Attempt(NamedTuple):
     ending: str | None
     code: str | None
     reply: str | None
+    message: str | None
+    model: str
+    nanos: int  # its cost, or else its reservation
 
 
 @dataclass
@@ -30,6 +33,14 @@ class Seen:
     files: set = field(default_factory=set)
     stored_rows: list = field(default_factory=list)  # of the journal
     attempts: list = field(default_factory=list)
+    route: str = "command"
+    outage: object = None  # if one began
+    job: dict | None = None  # of the service, if it was seen to end
+    spending: dict | None = None  # of the service's client, at that time
+
+    @property
+    def stopped(self):
+        return (self.summary or self.job or {}).get("stopped")
 
 
 def version_of(path):
@@ -56,8 +67,14 @@ def read_journal(run, scratch):
         db.execute("PRAGMA synchronous = OFF")
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             return {}
-        attempts = db.execute("SELECT row_id, name, key, ending, code, reply FROM attempts ORDER BY number")
-        rows = db.execute("SELECT id, status, result FROM rows")
+        db.create_function(
+            "own_id", 1, lambda name: name.split("/")[1] if "/" in name else name
+        )  # a service's
+        attempts = db.execute(
+            """SELECT own_id(row_id), name, key, ending, code, reply, message, model, coalesce(cost, reserved)
+               FROM attempts ORDER BY number"""
+        )
+        rows = db.execute("SELECT own_id(id), status, result FROM rows")
         return {
             "attempts": [Attempt(found[:3], *found[3:]) for found in attempts],
             "stored_rows": [

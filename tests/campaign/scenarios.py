@@ -100,6 +100,7 @@ class Submissions:
     files: dict = field(default_factory=dict)
     needs_docker: bool = False
     task = "challenge"
+    judges = 1
 
     def arguments(self, folder, setting, image):
         root, model = folder / "challenge", f"{PROVIDERS[setting.wire]}:judge-a"

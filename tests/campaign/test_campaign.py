@@ -1,8 +1,23 @@
 """The short campaign: every scenario, wire format and fault."""
 
+import math
+
 from tests.campaign.campaign import Tally
-from tests.campaign.plans import FAULTS, OUTAGES
-from tests.campaign.scenarios import PROVIDERS, SCENARIOS
+from tests.campaign.plans import (
+    ENGINE_FAULTS,
+    FAULTS,
+    KILL,
+    OUTLASTED,
+    WORKER_FAULTS,
+    WORKER_KILLED,
+    WORKER_LEAVES,
+    Blow,
+    Outage,
+    Plan,
+    Start,
+)
+from tests.campaign.replies import REFUSALS, STALLS
+from tests.campaign.scenarios import PROVIDERS, SCENARIOS, Setting
 
 
 def run(campaign, seeds):
@@ -22,11 +37,43 @@ def test_no_fault_changes_a_verdict_or_passes_a_budget(campaign):
 
     assert {setting.scenario for setting in tally.runs} == scenarios(need_docker=False)
     assert len({(setting.wire, setting.streamed) for setting in tally.runs}) == 2 * len(PROVIDERS)
-    assert set(+tally.struck) == set(FAULTS) - set(OUTAGES)
+    assert set(+tally.struck) >= set(FAULTS) - {*ENGINE_FAULTS, *WORKER_FAULTS, OUTLASTED}
 
 
 def test_nor_does_an_engine_that_goes_away(campaign_with_docker):
     tally = run(campaign_with_docker, (20, 40, 120))
 
     assert {setting.scenario for setting in tally.runs} == scenarios(need_docker=True)
-    assert set(+tally.struck) >= set(OUTAGES)
+    assert set(+tally.struck) >= set(ENGINE_FAULTS)
+
+
+def play(campaign, scenario, *starts):
+    """Every blow and outage must strike."""
+    seen, problems = campaign.play(Plan(Setting(scenario, "chat", streamed=False), starts))
+    assert not problems, "\n".join([*problems, seen[-1].output])
+    planned = [([blow.fault for blow in start.blows], start.outage) for start in starts]
+    assert [(one.blows, one.outage) for one in seen[:-1]] == planned
+    return seen
+
+
+def test_nor_do_a_kill_and_outages_of_the_service(through_the_service):
+    *_, stopped, _ = play(
+        through_the_service,
+        "single review",
+        Start(cap=2, outage=Outage(REFUSALS, 0.1), blows=(Blow(KILL, "request", 0.6),)),
+        Start(cap=2, outage=Outage("outage of 502", 0, math.inf)),
+    )
+
+    assert (stopped.job["state"], stopped.stopped["code"]) == ("stopped", "provider_server_error")
+
+
+def test_nor_do_kills_and_outages_on_workers(through_workers):
+    worker_faults = (Blow(WORKER_KILLED, "request", 0.2), Blow(KILL, "request", 0.3))
+    play(
+        through_workers,
+        "committee",
+        Start(cap=2, replies={0: "malformed reply", 1: "504"}, blows=worker_faults, budget={"calls": 0.5}),
+        Start(outage=Outage("outage of 500", 0.05), budget={"nanos": 2}),
+    )
+    leaves = (Blow(WORKER_LEAVES, "request", 0),)
+    play(through_workers, "vote on marks", Start(outage=Outage(STALLS, 0.2, model="judge-b"), blows=leaves))

@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 
 from tests.campaign import checks
-from tests.campaign.plans import CTRL_C, Plan, Start
+from tests.campaign.plans import CTRL_C, SERVICE, Outage, Plan, Start
 from tests.campaign.scenarios import Setting
 
 pytestmark = pytest.mark.xdist_group("doctored runs")
@@ -43,7 +43,35 @@ def interrupt(seen):
     seen.summary["stopped"]["code"] = "interrupted"
 
 
+def in_an_outage(seen):
+    seen.outage = Outage("outage of 503", 0)
+    seen.attempts = [one._replace(code="provider_server_error") for one in seen.attempts]
+
+
+def stopped_by_an_outage(seen):
+    seen.outage, seen.summary["stopped"]["code"] = Outage("outage of 503", 0), "provider_server_error"
+
+
+def book_a_502(seen):
+    seen.attempts.append(seen.attempts[0]._replace(message="It answered HTTP 502."))
+
+
+def served(seen, status=0, **changes):
+    """As if it had been the service's job."""
+    job = {"state": "stopped", **{name: seen.summary[name] for name in ("counts", "rows", "stopped")}}
+    seen.route, seen.status, seen.job = SERVICE, status, job | changes
+
+
 @pytest.mark.parametrize(("doctor", "said"), [
+    (in_an_outage, "and made errors of"),
+    (stopped_by_an_outage, "a short outage stopped the run"),
+    (book_a_502, "though the server turned it away"),
+    (lambda seen: seen.summary["budget"].update(charged_calls=1000), "what was not turned away comes to"),
+    (lambda seen: served(seen, counts={"ok": 6}), "job disagrees with the rows: counts"),
+    (lambda seen: served(seen, state="finished"), "job disagrees with the rows: state"),
+    (lambda seen: served(seen, stopped=None), "job disagrees with the rows: reason"),
+    (lambda seen: served(seen, status=1), "exit status is 1"),
+    (lambda seen: vars(seen).update(route=SERVICE), "the job did not end"),
     (lambda seen: flip(ok_result(seen)), "in results.jsonl is"),
     (lambda seen: flip(ok_result(seen), with_a_lost_ballot=True), "in results.jsonl is"),
     (lambda seen: flip(row(seen.stored_rows, "ok")["result"]), "in the journal is"),

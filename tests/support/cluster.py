@@ -109,15 +109,15 @@ class Cluster(AbstractContextManager):
     def log(self):
         return (self._folder / "workers.log").read_text()
 
-    def words(self, role):
+    def words(self, role, flags=()):
         url = self.postgres.url(self.database, "llmv_sandbox" if role == "sandbox" else "owner")
-        models = ["--base-url", self._models_url] if role == "judge" else []
+        models = ["--base-url", self._models_url] if role == "judge" and "--endpoint" not in flags else []
         return ["worker", "--role", role, "--temporal", self.temporal.address, "--database", url, *models]
 
     def start(self, role, count=1, *, code=ROOT, flags=()):
         variables = {**os.environ, "PYTHONPATH": str(code), "LLMV_LEASE_SECONDS": str(LEASE_SECONDS)}
         with (self._folder / "workers.log").open("a") as log:
-            command = [sys.executable, "-P", "-m", "verifier", *self.words(role), *map(str, flags)]
+            command = [sys.executable, "-P", "-m", "verifier", *self.words(role, flags), *map(str, flags)]
             streams = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
             started = [subprocess.Popen(command, env=variables, **streams) for _ in range(count)]
         self.workers += started

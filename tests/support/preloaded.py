@@ -8,6 +8,7 @@ from verifier.tasks.revision import revision
 for name in (
     *("verifier.cli.main", "verifier.cli.batch", "verifier.cli.logs", "verifier.api.challenges"),
     *("verifier.batch.audit", "genai_prices.data", "anyio._backends._asyncio", "tests.support.forked"),
+    *("verifier.service.server", "verifier.temporal.session", "verifier.temporal.worker"),
 ):
     import_module(name)
 revision()

@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from committee.calls.call import Block
-from committee.calls.errors import CallFailed
+from committee.calls.errors import CallFailed, RunStopped
 from committee.calls.text import digest
 from committee.calls.usage import Tally
 from committee.journal.chains import digests_behind, digests_named, last_link
@@ -17,6 +17,7 @@ from committee.journal.interface import RowRecord
 from committee.journal.postgres.database import Database
 from committee.journal.sqlite import SqliteJournal
 from committee.journal.writer import Writer
+from committee.scheduling.scheduler import Caller
 from verifier.batch.rows import RowResult
 
 _A_PAGE = 500
@@ -38,7 +39,7 @@ class Copier:
             while await self._pull_facts() == _A_PAGE:
                 pass
 
-    async def pull_rows(self, order: str, setup: Block) -> list[RowResult[Any]]:
+    async def pull_rows(self, order: str, setup: Block, caller: Caller) -> list[RowResult[Any]]:
         """How some more rows have ended. Each is written here only after the attempts and facts behind it."""
         statement = """SELECT position, place, row_id, input, record FROM llmv.tickets
                        WHERE order_id = %s AND record IS NOT NULL AND NOT is_copied LIMIT %s"""
@@ -46,10 +47,13 @@ class Copier:
         await self.pull()
         if not ended:
             return []
-        records = [
-            (place, RowRecord(json.loads(name), setup, fields, *json.loads(how)))
-            for _, place, name, fields, how in ended
-        ]
+        records = []
+        for _, place, name, fields, written in ended:
+            how = json.loads(written)
+            records.append((place, RowRecord(json.loads(name), setup, fields, *how["ended"])))
+            caller.skipped.update(how.get("skipped"))
+            if reason := how.get("left_pending"):
+                caller.left_pending = RunStopped(*reason)
         results = await self._journal.run(partial(_record, records))
         statement = "UPDATE llmv.tickets SET is_copied = true WHERE order_id = %s AND position = ANY (%s)"
         await self._database.run(statement, order, [position for position, *_ in ended])

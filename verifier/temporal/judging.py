@@ -3,21 +3,24 @@
 import json
 import logging
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
-from weakref import WeakValueDictionary
 
 import anyio
 
 from committee.calls.call import Block
 from committee.calls.errors import InputError, RunStopped
 from committee.calls.model import Model
+from committee.calls.usage import Tab
 from committee.journal.postgres.database import Database
 from committee.journal.postgres.journal import PostgresJournal, RowIsTaken, Ticket
 from committee.journal.postgres.leases import Lease
+from committee.journal.postgres.peers import PostgresPeers
 from committee.providers.models import ModelSettings, open_models
 from committee.review.escalation import salt_in
+from committee.scheduling.circuit import Circuit
 from committee.scheduling.limits import Account
 from committee.scheduling.live import Engine
 from committee.scheduling.retries import Health
@@ -33,6 +36,27 @@ from verifier.temporal.workflow import Tried
 log = logging.getLogger(__name__)
 
 _LEAVING = RowIsTaken("worker_leaving", "This worker is shutting down.")
+_WATCH_SECONDS = 0.5
+_IDLE_SECONDS = 120  # after which a worker forgets an order, and then what it knew of the models
+
+
+@dataclass(slots=True)
+class _Order:
+    """What the rows of an order share on this worker.
+
+    Each has a caller of its own all the same, since one row can be taken away from a worker.
+    """
+
+    scheduler: Scheduler
+    peers: PostgresPeers
+    began: float
+    idle_since: float
+    unusable: dict[Circuit, RunStopped] = field(default_factory=dict)
+    callers: set[Caller] = field(default_factory=set)
+
+    def stop(self, reason: RunStopped) -> None:
+        for caller in self.callers:
+            self.scheduler.stop(caller, reason)
 
 
 class Judging:
@@ -42,29 +66,39 @@ class Judging:
         self._database, self._lease, self._host, self._stack = database, lease, host, stack
         self._models: dict[object, dict[str, Model]] = {}
         self._opening = anyio.Lock()
-        self._schedulers: WeakValueDictionary[object, Scheduler] = WeakValueDictionary()
+        self._schedulers: dict[object, Scheduler] = {}
+        self._orders: dict[str, _Order] = {}
         self._health = defaultdict[str, Health](Health)
-        self._at_work: dict[Caller, Scheduler] = {}
         self._is_leaving = False
 
     def leave(self) -> None:
         """Send nothing more. Each row keeps its replies in flight, and then goes to another worker."""
         self._is_leaving = True
-        for caller, scheduler in self._at_work.items():
-            scheduler.stop(caller, _LEAVING)
+        for order in self._orders.values():
+            order.stop(_LEAVING)
+
+    async def watch_orders(self) -> None:
+        """Until it is cancelled. A row that waits for a model would hear of a stop only at the next probe."""
+        statement = "SELECT id, stop FROM llmv.orders WHERE id = ANY (%s) AND stop IS NOT NULL"
+        while True:
+            await anyio.sleep(_WATCH_SECONDS)
+            self._forget_idle_orders()
+            if at_work := [name for name, order in self._orders.items() if order.callers]:
+                for name, stop in await self._database.run(statement, at_work):
+                    self._orders[name].stop(RunStopped(*json.loads(stop)))
 
     async def judge(self, order: str, position: int) -> Tried:
         """Raises `RowIsTaken` if the row is to be tried again, here or elsewhere."""
-        statement = """SELECT run, accounts, terms, row_id, input, stop, record
+        statement = """SELECT run, start, lane, accounts, terms, row_id, input, stop, record
                        FROM llmv.orders JOIN llmv.tickets ON order_id = id WHERE id = %s AND position = %s"""
         found = await self._database.run(statement, order, position)
         if not found or found[0][-2] or found[0][-1]:
             return Tried(is_stopped=not found or bool(found[0][-2]))
-        run, accounts, terms, row_id, fields, *_ = found[0]
-        ticket = Ticket(run, order, position, tuple(accounts), json.loads(row_id))
+        run, start, lane, accounts, terms, row_id, fields, *_ = found[0]
+        ticket = Ticket(run, order, position, tuple(accounts), json.loads(row_id), lane)
         try:
             async with self._lease.row(ticket) as journal:
-                return await self._try(Terms.from_json(terms), ticket, journal, json.loads(fields))
+                return await self._try(Terms.from_json(terms), start, ticket, journal, json.loads(fields))
         except RowIsTaken:
             raise
         except (InputError, RunStopped) as reason:
@@ -77,32 +111,56 @@ class Judging:
         return Tried(is_stopped=True)
 
     async def _try(
-        self, terms: Terms, ticket: Ticket, journal: PostgresJournal, fields: dict[str, object]
+        self, terms: Terms, start: str, ticket: Ticket, journal: PostgresJournal, fields: dict[str, object]
     ) -> Tried:
         runs = Runs(self._database, ticket, journal.fence)
         task = task_of_setup(Block(terms.setup), runs.execute, salt_in(self._host.host.environ))
         models = await self._models_of(task, terms)
         terms.check_agrees(models, self._host.host.environ)
-        most_calls = task.most_calls_for(fields)
-        await journal.admit(most_calls, lambda: not self._is_leaving)
-        # The budget is the database's to keep. This one orders the calls, and heeds their endpoints.
-        key = (ticket.run, ticket.accounts, terms.cap)
-        scheduler = self._schedulers.setdefault(key, Scheduler(terms.cap, Account(terms.cap)))
-        caller = scheduler.caller(own_lane=False)
+        await journal.admit(task.likely_calls_for(fields), lambda: not self._is_leaving)
         if self._is_leaving:
             raise RowIsTaken
-        self._at_work[caller] = scheduler
+        order, tab = self._order(terms, start, ticket), Tab()
+        caller = Caller(
+            ticket.lane, (order.scheduler.host,), skipped=journal.skipped, began=order.began,
+            unusable=order.unusable,
+        )  # fmt: skip
+        order.callers.add(caller)
         try:
-            session = Session(Engine(scheduler, journal, models, health=self._health), None)
-            judged = await session.evaluate(task, Row(ticket.position, ticket.row_id, fields), caller)
+            engine = Engine(order.scheduler, journal, models, health=self._health, peers=order.peers)
+            row = Row(ticket.position, ticket.row_id, fields)
+            judged = await Session(engine, None).evaluate(task, row, caller, tab)
         except RunNeeded:
             await journal.set_aside()
             return Tried(jobs=runs.needed)
         finally:
-            del self._at_work[caller]
+            order.callers.remove(caller)
+            order.idle_since = anyio.current_time()
         if judged.status == "pending" and judged.error:
-            raise judged.error
+            if caller.left_pending and await _was_hasty(order, models, caller.left_pending):
+                raise RowIsTaken
+            if caller.stopped or not caller.left_pending:
+                raise judged.error
+            await journal.leave_pending(caller.left_pending)
+        elif judged.status == "ok" and tab.obtained:
+            journal.calls_made = tab.obtained + tab.reused
         return Tried()
+
+    def _order(self, terms: Terms, start: str, ticket: Ticket) -> _Order:
+        if ticket.order not in self._orders:
+            # The budget is the database's to keep. A scheduler orders the calls, and heeds their models.
+            # Each client has its own, since a call keeps its place there while it waits for the database.
+            fresh = Scheduler(terms.cap, Account(terms.cap))
+            scheduler = self._schedulers.setdefault((start, ticket.accounts), fresh)
+            peers = PostgresPeers(self._database, self._lease.id, ticket.run, start, ticket.order)
+            self._orders[ticket.order] = _Order(scheduler, peers, now := anyio.current_time(), now)
+        return self._orders[ticket.order]
+
+    def _forget_idle_orders(self) -> None:
+        since = anyio.current_time() - _IDLE_SECONDS
+        self._orders = {name: it for name, it in self._orders.items() if it.callers or it.idle_since > since}
+        in_use = {order.scheduler for order in self._orders.values()}
+        self._schedulers = {key: it for key, it in self._schedulers.items() if it in in_use}
 
     async def _models_of(self, task: Task[Any], terms: Terms) -> dict[str, Model]:
         key = (
@@ -124,3 +182,18 @@ class Judging:
                 )
                 self._models[key] = await open_models(task.judges, settings, self._stack)
         return self._models[key]
+
+
+async def _was_hasty(order: _Order, models: Mapping[str, Model], reason: RunStopped) -> bool:
+    """Whether a model that this worker gave up as mistyped or unusable has served another."""
+    circuits = [order.scheduler.circuit(model) for model in models.values()]
+    if order.unusable:
+        await order.peers.wait_for_calls_in_flight()  # which are its last chance
+    replied = await order.peers.models_that_replied()
+    for circuit in circuits:
+        circuit.endpoint.has_answered |= circuit.name in replied
+        if replied.get(circuit.name):
+            circuit.usable()
+            order.unusable.pop(circuit, None)
+    reasons = (order.unusable.get(one) or one.reason_to_give_up(order.began) for one in circuits)
+    return not any(still and still.code == reason.code for still in reasons)

@@ -20,6 +20,7 @@ from committee.calls.text import canonical_json
 from committee.journal.postgres.database import Database, open_database
 from committee.journal.reader import FILE_NAME
 from committee.providers.models import ModelSettings
+from committee.scheduling.circuit import EVIDENCE_OF_OUTAGE
 from committee.scheduling.limits import Account
 from committee.scheduling.scheduler import Caller
 from verifier.api.judges import Deliver
@@ -41,6 +42,7 @@ _ROWS_A_STATEMENT = 500
 _POLL_SECONDS = 0.1
 _LAST_RECORDS_SECONDS = 2
 _ROLL_CALL_SECONDS = 5
+_OUTAGE_CHECK_SECONDS = 1
 _SUPERSEDED = json.dumps(["superseded", "This run was started again."])
 _ABANDONED = RunStopped("interrupted", "The run was interrupted.")
 
@@ -82,6 +84,7 @@ class DistributedSession(Session):
     ) -> None:
         super().__init__(here.engine, here.journal, here.memory)
         self.is_repriced, self._opened_accounts = here.is_repriced, set[str]()
+        self._start, self._watching, self._down = uuid.uuid4().hex, anyio.Lock(), set[str]()
         assert here.journal, "workers need a run directory to report to"
         self._journal, self._settings, self._client, self._database = here.journal, settings, client, database
         self._lease_seconds, self._rows_at_once = lease_seconds, self.most_open_rows
@@ -108,7 +111,8 @@ class DistributedSession(Session):
         if self.is_repriced:  # also what has only now been copied
             await self._journal.run(partial(reprice, self.engine.models, self._settings, anew=True))
         self.engine.spent = await self._journal.run(lambda writer: writer.spent())
-        self.engine.scheduler.host.charged = self.engine.spent.charged
+        host = self.engine.scheduler.host
+        host.charged, host.unconfirmed = self.engine.spent.charged, self.engine.spent.unconfirmed
 
     async def evaluate_all(
         self, task: Task[Any], rows: Iterable[Row] | AsyncIterator[Row], caller: Caller, deliver: Deliver
@@ -131,6 +135,7 @@ class DistributedSession(Session):
                     group.start_soon(workflows.see_through, stripe)
                 group.start_soon(self._warn_of_missing_worker, "judge", JUDGE_QUEUE, order)
                 group.start_soon(self._warn_of_missing_worker, "sandbox", SANDBOX_QUEUE, order)
+                group.start_soon(self._warn_of_outages)
                 await self._follow(order, task, count, caller, deliver)
                 group.cancel_scope.cancel()
         except BaseException:
@@ -158,9 +163,11 @@ class DistributedSession(Session):
             any(model.keeps_answers for model in self.engine.models.values()),
             settings.flex,
         )
-        statement = "INSERT INTO llmv.orders VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING"
+        statement = """INSERT INTO llmv.orders (id, run, accounts, terms, start, lane, task)
+                       VALUES (%s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING"""
+        accounts = [one.name for one in caller.accounts]
         await self._database.run(
-            statement, order, self._run, [one.name for one in caller.accounts], terms.as_json()
+            statement, order, self._run, accounts, terms.as_json(), self._start, caller.lane, task.name
         )
         return order
 
@@ -180,12 +187,11 @@ class DistributedSession(Session):
         if self.is_repriced and account.name not in self._opened_accounts:
             # A call that is still open will give back its reservation at the old price.
             statement = """
-                UPDATE llmv.accounts SET dearest = 0, nanos = %s + (
-                    SELECT coalesce(sum(reserved), 0) FROM llmv.attempts
-                    WHERE run = accounts.run AND is_open AND llmv.is_alive(worker)
-                        AND accounts.name = ANY (attempts.accounts))
+                UPDATE llmv.accounts SET (nanos, unconfirmed) = (
+                    SELECT %s + flying.nanos, %s + flying.nanos FROM llmv.in_flight(run, name) AS flying)
                 WHERE run = %s AND name = %s"""
-            await self._database.run(statement, account.charged.nanos, self._run, account.name)
+            charged = (account.charged.nanos, account.unconfirmed)
+            await self._database.run(statement, *charged, self._run, account.name)
         self._opened_accounts.add(account.name)
 
     async def _hand_in(self, order: str, rows: AsyncIterator[Row]) -> int:
@@ -212,6 +218,20 @@ class DistributedSession(Session):
                 break
         log.warning("Waiting for a worker. Start one with `llm-verifier worker --role %s`.", role)
 
+    async def _warn_of_outages(self) -> None:
+        """The workers' logs are elsewhere. One order at a time keeps this watch for all."""
+        statement = "SELECT model FROM llmv.evidence_of_outage(%s, %s) WHERE weight >= %s"
+        async with self._watching:
+            while True:
+                await anyio.sleep(_OUTAGE_CHECK_SECONDS)
+                found = await self._database.run(statement, self._run, self._start, EVIDENCE_OF_OUTAGE)
+                down = {model for (model,) in found}
+                for model in sorted(down - self._down):
+                    log.warning("%s is down, and each worker tries it one call at a time.", model)
+                for model in sorted(self._down - down):
+                    log.info("%s is back.", model)
+                self._down = down
+
     async def _follow(self, order: str, task: Task[Any], left: int, caller: Caller, deliver: Deliver) -> None:
         """After a stop it waits for the calls in flight, and a moment more for the rows they complete."""
         statement = """
@@ -229,7 +249,7 @@ class DistributedSession(Session):
                 self.engine.scheduler.stop(caller, RunStopped(*json.loads(stop)))
             if stop and not in_flight:
                 deadline = min(deadline, anyio.current_time() + _LAST_RECORDS_SECONDS)
-            while ended := await self._copier.pull_rows(order, task.setup):
+            while ended := await self._copier.pull_rows(order, task.setup, caller):
                 left -= len(ended)
                 for row in ended:
                     await deliver(row)

@@ -56,6 +56,7 @@ async def judge_worker(
         await lease.renew()
         async with anyio.create_task_group() as group:
             group.start_soon(lease.keep)
+            group.start_soon(judging.watch_orders)
             await _until_a_signal(worker, on_ready, judging.leave)
             group.cancel_scope.cancel()
         if not tasks:  # or calls are still in flight, whose slots must not be handed on yet

@@ -14,7 +14,7 @@ from committee.calls.text import packaged_text, shortened
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SANDBOX_ROLE = "llmv_sandbox"
 _CONNECTIONS = 6
 _PAUSE_SECONDS = 0.2
@@ -92,11 +92,13 @@ async def _prepare(connection: psycopg.AsyncConnection[Any]) -> None:
 
     async with connection.transaction():
         await connection.execute("SELECT pg_advisory_xact_lock(hashtext('llmv'))")  # many may start at once
-        if not await one("SELECT to_regclass('llmv.format')"):
-            await connection.execute(packaged_text(__package__, "format_1.sql").encode())
-        if (version := await one("SELECT version FROM llmv.format")) > FORMAT_VERSION:
+        has_tables = await one("SELECT to_regclass('llmv.format')")
+        version = await one("SELECT version FROM llmv.format") if has_tables else 0
+        if version > FORMAT_VERSION:
             message = f"The database has format {version}, and this release reads up to {FORMAT_VERSION}."
             raise InputError("journal_too_new", f"{message} Upgrade it.")
+        for newer in range(version + 1, FORMAT_VERSION + 1):
+            await connection.execute(packaged_text(__package__, f"format_{newer}.sql").encode())
         if await one(f"SELECT to_regrole('{SANDBOX_ROLE}')"):
             await connection.execute(_GRANTS.encode())
 

@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import math
 import random
 import time
 import uuid
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from committee.calls.errors import BudgetExhausted, RunStopped
-from committee.calls.money import NANO
+from committee.calls.budget import spent_budget
+from committee.calls.errors import RunStopped
+from committee.calls.money import Charge
 from committee.calls.usage import Outcome
 from committee.journal.columns import history_of, reserved_columns, settled_columns, texts_in, written_out
 from committee.journal.interface import Attempt, History, RowRecord
@@ -21,6 +24,7 @@ T = TypeVar("T")
 
 # How soon a slot that another worker has freed is noticed.
 _POLL_SECONDS = 0.03
+_WHOLE_REPLIES = ("reply_truncated", "provider_refusal")  # faults that show that the model is up
 _WHILE_HELD = "FROM llmv.rows WHERE run = %s AND id = %s AND fence = %s FOR SHARE"
 
 
@@ -38,11 +42,12 @@ class Ticket:
     position: int
     accounts: tuple[str, ...]
     row_id: str
+    lane: int = 0
 
 
 @dataclass
 class Line:
-    """A worker's calls that draw on the same accounts. Only the first of them asks for a slot.
+    """A worker's calls in one lane. Only the first of them asks for a slot.
 
     Rows that wait to begin have a line of their own, so that they hold up none that have begun.
     """
@@ -68,15 +73,17 @@ class PostgresJournal:
     def __init__(self, database: Database, ticket: Ticket, fence: str, line: Line, stored: set[str]) -> None:
         self._database, self._ticket, self._line, self._stored = database, ticket, line, stored
         self.fence = fence
+        self.skipped = Counter[str]()  # the calls that the row did without, by model, for its record
+        self.calls_made: int | None = None  # by the finished row, for the forecast
         self._row = (ticket.run, json.dumps(ticket.row_id))
         self._reservations: dict[Attempt, _Reservation] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last: asyncio.Task[Any] | None = None
         self._failures: dict[str, tuple[str, str]] = {}
 
-    async def admit(self, most_calls: int, is_wanted: Callable[[], bool]) -> None:
+    async def admit(self, calls: int, is_wanted: Callable[[], bool]) -> None:
         """Wait for the row's turn to begin, so that a tight budget buys whole rows."""
-        values = (self._ticket.order, self._row[1], self.fence, most_calls)
+        values = (self._ticket.order, self._row[1], self.fence, calls)
         async with self._line.door:
             while is_wanted():
                 if await self._database.run("SELECT llmv.admit(%s, %s, %s, %s::bigint)", *values) == [
@@ -114,14 +121,21 @@ class PostgresJournal:
     def record(self, row: RowRecord) -> Awaitable[None]:
         """A row that is still pending has nothing to record."""
         ended = [row.status, row.result, row.error_code, row.error_message, row.used]
-        statement = f"""UPDATE llmv.tickets SET record = %s WHERE order_id = %s AND position = %s
-                        AND EXISTS (SELECT {_WHILE_HELD}) RETURNING 1"""
-        record = None if row.status == "pending" else json.dumps(ended)
-        return self._in_order(self._fenced(statement, record, self._ticket.order, self._ticket.position))
+        return self._record(None if row.status == "pending" else {"ended": ended, "skipped": self.skipped})
+
+    def leave_pending(self, reason: RunStopped) -> Awaitable[None]:
+        """The row gets no verdict in this order, though the others go on."""
+        return self._record({"ended": ["pending"], "left_pending": [reason.code, reason.message]})
 
     async def aclose(self) -> None:
         """Wait for what has queued."""
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _record(self, how: object) -> Awaitable[None]:
+        statement = f"""UPDATE llmv.tickets SET record = %s WHERE order_id = %s AND position = %s
+                        AND EXISTS (SELECT {_WHILE_HELD}) RETURNING 1"""
+        place = (self._ticket.order, self._ticket.position)
+        return self._in_order(self._fenced(statement, how and json.dumps(how), *place))
 
     async def _history(self, row_id: str) -> History:
         where = "WHERE run = %s AND row_id = %s"
@@ -171,8 +185,9 @@ class PostgresJournal:
         with suppress(RunStopped):  # it was refused, and its caller has heard so
             if await reservation.made:
                 columns = json.dumps(reserved_columns(attempt) | settled_columns(attempt, outcome, at))
-                values = (reservation.id, outcome.ending != "unbilled", outcome.cost, columns)
-                await self._database.run("SELECT llmv.settle(%s, %s, %s::bigint, %s)", *values)
+                has_reply = outcome.ending in ("answered", "invalid") or outcome.code in _WHOLE_REPLIES
+                values = (reservation.id, attempt.model, outcome.ending, has_reply, outcome.cost, columns)
+                await self._database.run("SELECT llmv.settle(%s, %s, %s, %s, %s::bigint, %s)", *values)
                 self._line.freed.set()
 
     async def _refusal(self, answer: str, attempt: Attempt) -> RunStopped:
@@ -187,16 +202,16 @@ class PostgresJournal:
                 "SELECT stop FROM llmv.orders WHERE id = %s", self._ticket.order
             )
             return RunStopped(*json.loads(stop))
-        statement = "SELECT calls, nanos, advice FROM llmv.accounts WHERE run = %s AND name = %s"
-        ((calls, nanos, advice),) = await self._database.run(
+        statement = """SELECT max_calls, max_nanos, calls, nanos, unconfirmed, advice FROM llmv.accounts
+                       WHERE run = %s AND name = %s"""
+        ((*limits, calls, nanos, unconfirmed, advice),) = await self._database.run(
             statement, self._row[0], answer.removeprefix("spent ")
         )
-        spent = (
-            f"{calls:,} calls and ${nanos / NANO:,.4f} are spent, and the next call does not fit the budget."
-        )
-        return BudgetExhausted(
-            "budget_exhausted", f"{spent} {advice or 'Raise --max-calls or --max-cost to go on.'}"
-        )
+        max_calls, max_nanos = (math.inf if limit is None else limit for limit in limits)
+        return spent_budget(
+            Charge(calls, nanos), unconfirmed=unconfirmed, max_calls=max_calls, max_nanos=max_nanos,
+            next_nanos=attempt.reserved or 0, advice=advice,
+        )  # fmt: skip
 
     async def _fenced(self, statement: str, *values: object) -> None:
         if not await self._database.run(statement, *values, *self._row, self.fence):

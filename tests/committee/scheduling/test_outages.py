@@ -12,7 +12,17 @@ from committee.calls.model import Fault, Remedy, Reply
 from committee.panel.panel import Panel
 from committee.panel.protocol import sit
 from committee.providers.faults import ServerError, sort_error
-from tests.support.simulation import MALFORMED, PRICE, USED, World, call, chain, run_rows, singles
+from tests.support.simulation import (
+    MALFORMED,
+    PRICE,
+    USED,
+    World,
+    call,
+    chain,
+    on_virtual_clock,
+    run_rows,
+    singles,
+)
 
 
 def http(status):
@@ -242,3 +252,29 @@ def test_rows_that_are_too_long_stop_nothing():
     world = World(lambda name, _: (1, too_long if int(name) < 40 else None), cap=4)
 
     assert len(failures(run_rows(world, singles(60)))) == 40
+
+
+@pytest.mark.parametrize("kind", FREE_FAULTS)
+@pytest.mark.parametrize("start", [0, 1, 4])
+def test_a_budget_that_holds_all_other_rows_back_lets_one_through_to_show_an_outage(kind, start):
+    world = World(outage(FREE_FAULTS[kind], start, 300), cap=8, max_calls=9)
+
+    results = run_rows(world, reviews(10), most_calls=5)
+
+    assert CallFailed not in failures(results).values()
+
+
+def test_a_failed_call_that_the_budget_would_hold_back_does_not_block_an_older_rows():
+    def script(name, attempt):
+        if name == "expensive":
+            return 1, Reply('"yes"', replace(USED, output=1000))
+        return {("old", 0): (1, http(500)), ("young", 0): (1, http(500))}.get((name, attempt), (1, None))
+
+    world = World(script, cap=2, max_nanos=5 * PRICE.cost(replace(USED, output=1000)))
+    rows = {"old": chain("expensive", "old"), "young": chain("young")}
+
+    async def in_time():
+        with anyio.fail_after(3600):
+            return await world.rows(rows, most_calls=4)
+
+    assert "old" not in failures(on_virtual_clock(in_time))
