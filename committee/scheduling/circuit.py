@@ -18,7 +18,7 @@ UNAVAILABLE = (502, 503, 529)  # statuses that a row's content hardly ever cause
 EVIDENCE_OF_OUTAGE = 4
 _PROBES_TO_CONFIRM = 2
 _USUAL_CALL_SECONDS = 1.0
-_LONGEST_PAUSE_IF_BILLED = 120.0
+_LONGEST_PAUSE_IF_BILLED = 60.0
 _UNUSABLE_CALLS, _UNUSABLE_ROWS = 20, 3
 
 
@@ -223,5 +223,5 @@ class Circuit:
         call_seconds = _USUAL_CALL_SECONDS if self._call_seconds is None else self._call_seconds
         pause = max(doubled_pause(0), min(doubled_pause(self.failed_probes), 2 * call_seconds))
         if fault.billed:
-            pause = min(max(pause, seconds_down), _LONGEST_PAUSE_IF_BILLED)
+            pause = min(max(pause, seconds_down / 2), _LONGEST_PAUSE_IF_BILLED)
         return max(pause, min(fault.retry_after or 0, OUTAGE_PATIENCE))

@@ -21,8 +21,8 @@ from committee.journal.postgres.peers import PostgresPeers
 from committee.providers.models import ModelSettings, open_models
 from committee.review.escalation import salt_in
 from committee.scheduling.circuit import Circuit
+from committee.scheduling.engine import Engine
 from committee.scheduling.limits import Account
-from committee.scheduling.live import Engine
 from committee.scheduling.retries import Health
 from committee.scheduling.scheduler import Caller, Scheduler
 from verifier.api.tasks import task_of_setup

@@ -11,7 +11,7 @@ from committee.calls.model import Model
 from committee.providers.models import ModelSettings, open_models
 from committee.providers.targets import Target, resolve_targets
 from committee.scheduling.branches import all_branches
-from committee.scheduling.live import Engine
+from committee.scheduling.engine import Engine
 from verifier.api.doctor import model_checks as shown
 from verifier.api.doctor.checks import Check, Section, Status, broken
 from verifier.api.doctor.model_checks import ACCESS, LETTERS, LOGPROBS, SCHEMA, USAGE

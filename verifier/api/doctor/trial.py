@@ -10,8 +10,8 @@ import anyio
 from committee.calls.errors import RunStopped, VerifierError
 from committee.calls.usage import Outcome
 from committee.journal.interface import Attempt, NoJournal
+from committee.scheduling.engine import Engine
 from committee.scheduling.limits import Endpoint
-from committee.scheduling.live import Engine
 from verifier.api.doctor.samples import Sample
 from verifier.batch.session import Session
 

@@ -1,0 +1,298 @@
+"""A call that has no answer yet: reserve, send, commit, and try again while that makes sense."""
+
+import json
+import logging
+import math
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Generic, TypeVar
+
+import anyio
+
+from committee.calls.allowance import Allowance
+from committee.calls.call import Call
+from committee.calls.errors import InvalidReply, ModelDown, RunStopped
+from committee.calls.model import Bookmark, Fault, Remedy, Reply, Request, token_bound
+from committee.calls.money import FREE, Charge
+from committee.calls.text import canonical_json, digest, packaged_prompt
+from committee.calls.usage import Outcome
+from committee.journal.interface import Attempt, Peers
+from committee.scheduling.attempt import ABANDONED, NEVER_SENT, Answer, Meter, judge_response, send
+from committee.scheduling.branches import frontier, is_dispensable
+from committee.scheduling.circuit import EVIDENCE_OF_OUTAGE, FAILED_ALONE, UNAVAILABLE, Stamp
+from committee.scheduling.dispatcher import State, Ticket
+from committee.scheduling.engine import Engine, RowState
+from committee.scheduling.limits import Account
+from committee.scheduling.retries import Attempts, doubled_pause
+from committee.scheduling.scheduler import Caller
+from committee.scheduling.warming import CacheWrite, is_worth_waiting_for
+
+T = TypeVar("T")
+_Result = Answer | InvalidReply | Fault | None  # None if nothing was sent
+log = logging.getLogger(__name__)
+
+_DISCARD_SECONDS = 10
+_TOO_LONG = ("context_length_exceeded", "prompt_cut", "provider_request_too_large")
+
+
+class PendingCall(Generic[T]):
+    def __init__(
+        self, engine: Engine, caller: Caller, row: RowState, name: str, key: str, call: Call[T]
+    ) -> None:
+        self._engine, self._caller, self._row, self._number = engine, caller, row, row.open_row.number
+        self._name, self._key, self._call = name, key, call
+        self._model = engine.models[call.judge.model]
+        self._circuit = engine.scheduler.circuit(self._model)
+        self._attempts = Attempts(name, call.judge.max_attempts)
+        # Of the failures that an outage would explain.
+        self._first_failure = FAILED_ALONE if (_failed_alone(name), key) in row.history.facts else None
+        self._in_doubt: list[int] = []  # when each used an attempt that may be given back
+        self._cache_write: CacheWrite | None = None  # which calls of other rows wait for
+        self._is_lost = False  # in a way that speaks against the model
+
+    async def answer(self) -> T:
+        model, prompt, caller, row = self._model, self._call.prompt, self._caller, self._number
+        if not is_worth_waiting_for(model, prompt):
+            return await self._until_answered()
+        with self._engine.cache_writes.join(caller.lane, row, model, prompt) as (write, is_own):
+            if is_own:
+                self._cache_write = write
+            elif write.row <= row:
+                with self._engine.scheduler.until_stopped(caller):
+                    await write.wait(lambda: self._circuit.is_down or bool(caller.refusal(row)))
+            return await self._until_answered()
+
+    async def _until_answered(self) -> T:
+        call, model, circuit = self._call, self._model, self._circuit
+        broken_rule = self._row.history.broken_rules.get((self._name, self._key))
+        while True:
+            prompt = call.prompt
+            if broken_rule:
+                prompt = prompt.followed_by(packaged_prompt(__package__, "reask.md", rule=broken_rule))
+            attempt = self._bookmarked_attempt if call.judge.long_running else self._attempt
+            result = await attempt(model.request(call, prompt))
+            if isinstance(result, Answer):
+                value: T = result.value
+                return value
+            if self._is_lost and (peers := self._engine.peers) and not circuit.has_been_usable:
+                by_row = await peers.report_unusable(circuit.name, self._row.history.row_id, self._name)
+                self._engine.scheduler.heed_unusable(self._caller, circuit, by_row)
+            if isinstance(result, InvalidReply):
+                self._attempts.use(result.code, result.message)
+                broken_rule = result.message
+            elif result and call.if_refused and result.code in call.if_refused:
+                return call.if_refused[result.code]
+            elif result and circuit.may_be_outage(result):
+                await self._outlast(result)
+            elif result:
+                await self._retry(result)
+
+    async def _outlast(self, fault: Fault) -> None:
+        """An outage uses no attempt. The call then waits in the queue, which the circuit holds back."""
+        circuit, first = self._circuit, self._first_failure
+        assert first
+        sent, watch = circuit.sent, partial(self._engine.scheduler.watch, self._caller, circuit)
+        if self._engine.peers and await self._peers_excuse(self._engine.peers, fault, sent):
+            return
+        if circuit.is_down:
+            return
+        is_own_fault = self._attempts.used > 0 and circuit.has_answered_after(first.number)
+        if self._attempts.is_last and not is_own_fault:  # the calls in flight will tell
+            await watch(
+                lambda: circuit.excuses(sent) or circuit.has_answered_after(sent) or not circuit.in_flight
+            )
+            if circuit.excuses(sent) or self._caller.stopped:
+                return
+        if self._attempts.is_last and circuit.has_answered_since(first):
+            # Or a resume with only such rows left would take them for an outage.
+            await self._engine.journal.remember(
+                self._row.history.row_id, _failed_alone(self._name), self._key, "true"
+            )
+        if not is_own_fault:
+            self._in_doubt.append(sent)
+        await self._retry(fault)
+        if self._attempts.is_last and fault.status in UNAVAILABLE:
+            # A row that is alone has no other to show an outage, so its last attempt outwaits a short one.
+            with anyio.move_on_after(doubled_pause(10)):
+                await watch(lambda: circuit.excuses(sent) or circuit.has_answered_since(first))
+
+    async def _peers_excuse(self, peers: Peers, fault: Fault, sent: int) -> bool:
+        """Whether the failure is to use no attempt, going by those of all workers."""
+        scheduler, circuit = self._engine.scheduler, self._circuit
+        was_down, is_evidence = circuit.is_down, self._number in circuit.failing_rows
+        wanted = EVIDENCE_OF_OUTAGE if is_evidence and self._attempts.is_last and not was_down else 0
+        with scheduler.until_stopped(self._caller):
+            news = await peers.news(
+                circuit.name, self._row.history.row_id, self._name, wait_for_evidence=wanted
+            )
+            scheduler.heed_peers(circuit, fault, news)
+        return was_down or circuit.excuses(sent) or bool(self._caller.stopped)
+
+    async def _retry(self, fault: Fault) -> None:
+        health = self._engine.health[self._model.endpoint]
+        pause = self._attempts.pause_after(fault, health, anyio.current_time())
+        if health.is_news(fault.code):
+            log.info("Trying again. %s", fault.message)
+        await self._back_off(pause, self._call.allowance if fault.remedy is Remedy.RETRY else None)
+
+    async def _back_off(self, seconds: float, charged: Allowance | None) -> None:
+        if charged:
+            charged.hold_clock(anyio.current_time())
+        try:
+            await self._engine.scheduler.back_off(self._caller, seconds)
+        finally:
+            if charged:
+                charged.release_clock(anyio.current_time())
+
+    async def _bookmarked_attempt(self, request: Request) -> _Result:
+        """A stop leaves the provider at work, and the next start collects the reply."""
+        fact = (f"{self._name} in the background", digest([self._key, request.prompt.user[-1].digest]))
+
+        async def save(reply_id: str | None) -> None:
+            self._row.history.facts[fact] = canonical_json(reply_id)
+            await self._engine.journal.remember(self._row.history.row_id, *fact, canonical_json(reply_id))
+
+        bookmark = Bookmark(json.loads(self._row.history.facts.get(fact, "null")), save)
+        result = await self._attempt(replace(request, bookmark=bookmark))
+        if bookmark.discard and not (isinstance(result, Fault) and result.remedy is Remedy.STOP_RUN):
+            await save(None)
+            with anyio.move_on_after(_DISCARD_SECONDS):
+                await bookmark.discard()
+        return result
+
+    def _accounts(self, allowance: Allowance | None) -> tuple[Account, ...]:
+        if not allowance or not allowance.cap:
+            return self._caller.accounts
+        return (*self._caller.accounts, self._row.caps.setdefault(allowance, Account(allowance.cap)))
+
+    async def _slot(self, reserved: int | None) -> Ticket:
+        caller, circuit = self._caller, self._circuit
+        ticket = Ticket(
+            caller.lane, self._row.open_row, circuit, self._accounts(self._call.allowance),
+            Charge(1, reserved or 0), has_failed=self._first_failure is not None,
+        )  # fmt: skip
+        may_skip = is_dispensable.get()
+        while not await self._engine.scheduler.acquire(
+            caller, ticket, self._row.patience if may_skip else math.inf
+        ):
+            reason = caller.reason_to_give_up(circuit)
+            if may_skip and (why := reason or circuit.last_fault):
+                self._row.skipped.append(circuit)
+                raise ModelDown(why.code, why.message)
+            if reason:
+                caller.left_pending = reason
+                raise RunStopped(reason.code, reason.message)
+            ticket = replace(ticket, state=State.WAITING)  # the model came back in that very moment
+        return ticket
+
+    async def _attempt(self, request: Request) -> _Result:
+        """Reserve, send and settle in one slot.
+
+        The slot goes on as the outcome is queued. The next call sends nothing until its own reservation is
+        committed, and that is behind this outcome, so one commit serves both.
+        """
+        scheduler, journal, caller = self._engine.scheduler, self._engine.journal, self._caller
+        name, call, model, circuit = self._name, self._call, self._model, self._circuit
+        bound = token_bound(request)
+        reserved = model.dearest.worst(bound) if model.dearest else None
+        ticket = await self._slot(reserved)
+        attempt = Attempt(
+            self._row.history.row_id, name, self._key, model.name, request, bound, reserved, frontier.get(),
+            time.time(),
+        )  # fmt: skip
+        # `outcome` always says what is true if this is cancelled at the next await.
+        outcome, meter = NEVER_SENT, None
+        result: _Result = None
+        try:
+            # Among workers this waits for a slot, which the meter must not count.
+            await journal.reserve(attempt)
+            meter = Meter(call.allowance, attempt) if call.allowance else None
+            if caller.stopped:
+                raise type(caller.stopped)(caller.stopped.code, caller.stopped.message)
+            if ticket.is_probe or not (circuit.is_down or circuit.is_on_hold):
+                outcome, sent = ABANDONED, circuit.stamp(anyio.current_time())
+                if self._cache_write:
+                    self._cache_write.sent_at = anyio.current_time()
+                response = await send(model, request, meter)
+                result, outcome = judge_response(response, call, model)
+                self._heed(ticket, sent, response, result)
+                if (
+                    (peers := self._engine.peers)
+                    and isinstance(result, Fault)
+                    and circuit.may_be_outage(result)
+                ):
+                    # While the attempt is still open, so that a worker that waits for it finds the report.
+                    weight = circuit.failing_rows.get(self._number, 0)
+                    await peers.report_failure(circuit.name, attempt.row_id, name, weight)
+        except RunStopped as stop:
+            scheduler.stop(caller, stop)  # before the slot goes to another call
+            raise
+        finally:
+            fault = result if isinstance(result, Fault) else None
+            if meter:
+                outcome = meter.end(
+                    outcome, is_outage=bool(circuit.is_down and fault and circuit.may_be_outage(fault))
+                )
+            for tally in (self._row.tab.spent, self._row.history.spent, self._engine.spent, *caller.tallies):
+                tally.count(outcome, reserved)
+            scheduler.settle(
+                caller, ticket, _charge(outcome, ticket), is_confirmed=outcome.cost is not None,
+                is_answer=isinstance(result, Answer), pushed_back=bool(fault and fault.overloaded),
+            )  # fmt: skip
+            committed = journal.settle(attempt, outcome, time.time())
+        try:
+            await committed
+        except RunStopped as stop:
+            scheduler.stop(caller, stop)
+            raise
+        if log.isEnabledFor(logging.DEBUG):
+            context = {"row": attempt.row_id, "call": name, "code": outcome.code, "reason": outcome.message}
+            log.debug(outcome.ending, extra=context)
+        return result
+
+    def _heed(self, ticket: Ticket, sent: Stamp, response: Reply | Fault, result: _Result) -> None:
+        """Act on what a response says about the model, before its slot goes to another call."""
+        engine = self._engine
+        if self._first_failure:
+            self._give_back_attempts()
+        if isinstance(response, Fault) and self._circuit.may_be_outage(response):
+            self._first_failure = self._first_failure or sent
+        elif isinstance(result, InvalidReply | Fault) and self._is_unusable(result):
+            engine.scheduler.note_unusable(ticket, result)
+            self._is_lost = True
+        engine.scheduler.heed(ticket, response, sent, self._first_failure or sent)
+        if isinstance(response, Reply) or response.remedy is not Remedy.WAIT:
+            engine.health[self._model.endpoint].answered()
+        if isinstance(response, Fault) and response.remedy is Remedy.STOP_RUN:
+            engine.scheduler.stop(self._caller, RunStopped(response.code, response.message))
+
+    def _give_back_attempts(self) -> None:
+        kept = [sent for sent in self._in_doubt if not self._circuit.excuses(sent)]
+        self._attempts.used -= len(self._in_doubt) - len(kept)
+        self._in_doubt = kept
+        if self._first_failure and self._circuit.explains(self._first_failure):
+            self._first_failure = None
+
+    def _is_unusable(self, result: InvalidReply | Fault) -> bool:
+        """Whether the call ends here, in a way that speaks against the model and not against the row.
+
+        One that ended so in an earlier start does not, or hard rows at the top would stop every resume.
+        """
+        question, history = (self._name, self._key), self._row.history
+        if question in history.broken_rules or history.faults.get(question) == result.code:
+            return False
+        if isinstance(result, InvalidReply) or result.remedy is Remedy.RETRY:
+            return self._attempts.is_last
+        has_a_way_round = result.code in (self._call.if_refused or ())
+        return result.remedy is Remedy.FAIL_CALL and not has_a_way_round and result.code not in _TOO_LONG
+
+
+def _failed_alone(name: str) -> str:
+    return f"{name} failed alone"
+
+
+def _charge(outcome: Outcome, ticket: Ticket) -> Charge:
+    if outcome.ending == "unbilled":
+        return FREE
+    return ticket.reservation if outcome.cost is None else Charge(1, outcome.cost)
