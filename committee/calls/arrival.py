@@ -59,7 +59,10 @@ def _json(text: str, material: Sequence[str], verbatim: Collection[str]) -> str:
         raise InvalidReply("reply_not_json", rule)
     if marks or thoughts.opening_of(bare):
         raise InvalidReply("reply_not_json", _ONLY_THOUGHT)
-    return text
+    if not (answer := thoughts.unwrapped(bare)):
+        raise InvalidReply("reply_not_json", "The reply was empty. It must be one JSON object.")
+    # A server that takes the thought out leaves the answer's own marks.
+    return with_latex_escaped(answer, material, verbatim) if _BEGINS_AS_JSON.match(answer) else text
 
 
 def _is_json(text: str) -> bool:

@@ -24,9 +24,12 @@ _SUSPECT = re.compile(
 _MACRO = re.compile(r"\\[nrt][a-z]")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]', re.DOTALL)
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|([A-Za-z]+)|.)", re.DOTALL)
+_SINGLE_BEGIN = re.compile(r"(?<!\\)\\begin\{")
+_END_OF_ROW = re.compile(r"(?<!\\)\\\\(?!\\\\|[A-Za-z]{2}|[{}(),;|])")
 _ESCAPED_COMMAND = re.compile(r"(?<!\\)(?:\\\\)+[A-Za-z]{2}")
 _INLINE_MATH = re.compile(r"\$\$.*?\$\$|(\$(?![ $])[^$]{1,300}(?<! )\$(?!\d)|\\\(.{1,300}?\\\))", re.DOTALL)
 _END_OF_LINE = re.compile(r"(?:[.:;!?]|\\[nrt]|\\\[|\$\$|  )\Z")
+_SIGNS_IN_MATH = ("!", ":", ";")  # a factorial, a quantifier's colon and a space end no sentence
 _START_OF_LINE = re.compile(r"\.[a-z ]|\) [A-Za-z]")  # "e.g.", "eq. 3" and "i) First"
 _PLAIN_BEFORE, _PLAIN_AFTER = re.compile(r'[^\\"]*\Z'), re.compile(r'[^\\"]{0,4}')
 _CONTEXT = 6
@@ -90,8 +93,11 @@ class _Reader:
 
     def escaped(self, string: str) -> str:
         in_math = {at for math in _INLINE_MATH.finditer(string) if math[1] for at in range(*math.span())}
+        has_rows = _SINGLE_BEGIN.search(string)
 
         def meant(escape: re.Match[str]) -> str:
+            if has_rows and _END_OF_ROW.match(string, escape.start()):
+                return escape[0] * 2
             is_latex = _is_surely_latex(escape) or self._seems_latex(escape, escape.start() in in_math)
             return "\\" * is_latex + escape[0]
 
@@ -109,15 +115,15 @@ class _Reader:
         control = {"n": "\n", "r": "\r", "t": "\t"}[word[0]]
         if self._is_quoted(f"{lead}{control}{word[1:]}{rest}"):
             return False
-        if not is_known:  # a macro of the author's own
-            return not self._is_careful and self._is_quoted(f"\\{word}{rest[:1]}")
-        if _END_OF_LINE.search(before) or _START_OF_LINE.match(string, end):
-            return False
-        if in_math or word == "neq":
-            return True
-        return not self._is_careful and (
-            self._is_careless or before.endswith(" ") or self._is_quoted(f"{lead}\\{word}{rest}")
-        )
+        ends_line = _END_OF_LINE.search(before) and not (in_math and before.endswith(_SIGNS_IN_MATH))
+        if not is_known:  # a rare command, or a macro of the author's own
+            is_likely = self._is_careless and in_math and len(word) > 2 and not ends_line
+            return is_likely or (not self._is_careful and self._is_quoted(f"\\{word}{rest[:1]}"))
+        if not (ends_line or _START_OF_LINE.match(string, end)):
+            is_likely = not self._is_careful and (self._is_careless or before.endswith(" "))
+            if in_math or word == "neq" or is_likely:
+                return True
+        return not self._is_careful and self._is_quoted(f"{lead}\\{word}{rest}")
 
     def _is_quoted(self, words: str) -> bool:
         self._searches += 1

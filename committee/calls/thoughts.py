@@ -15,6 +15,7 @@ _THOUGHTS = {
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|channel>thought": "<channel|>",  # Gemma
     "<|channel|>analysis": "<|channel|>final",  # gpt-oss
+    "assistantanalysis": "assistantfinal",  # the same, from a server that drops special tokens
     "Here are my reasoning steps:": "[BEGIN FINAL RESPONSE]",  # Apriel
 }
 # What such models put around the answer that follows.
@@ -54,8 +55,13 @@ def answer_start(text: str) -> int:
 
 
 def answer_after(mark: re.Match[str]) -> str:
-    before = _BEFORE_ANSWER.match(mark.string, mark.end())
-    answer = mark.string[before.end() if before else mark.end() :].rstrip()
+    return unwrapped(mark.string[mark.end() :])
+
+
+def unwrapped(answer: str) -> str:
+    """Without the marks that some models put around their answer."""
+    before = _BEFORE_ANSWER.match(answer)
+    answer = answer[before.end() if before else 0 :].rstrip()
     for ending in _AFTER_ANSWER:
         answer = answer.removesuffix(ending).rstrip()
     return answer

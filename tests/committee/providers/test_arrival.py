@@ -51,6 +51,9 @@ def read(text, material="", schema=ANY):
         r"so $a\ne b$, and \(f\colon A\to B\) with $\nu=1$",
         r"where x \to 0",
         r"x\neq y",
+        r"so $n!\neq 0$, $a\;\ne b$ and $\forall n:\neg P$",
+        r"$\sqrt{2} \thickapprox \nicefrac{7}{5}$",
+        r"\begin{pmatrix} a \\ b\\c \\\frac12 \\[1ex] d \end{pmatrix}",
         r"\begin{cases} 1 \, \tan x \end{cases} \uparrow",
     ],
 )
@@ -82,7 +85,16 @@ def test_true_line_breaks_stay_beside_single_backslashes():
     assert read(written) == {"a": "\\sqrt{2} fails.\nu is odd.\n\tThen \\alpha \\ne \\theta\n"}
 
 
-@pytest.mark.parametrize("source", [r"let $x+\nu=1$", "let $x+\nu=1$", r"the \nrm{v} is", r"let k\ne1 be"])
+def test_what_is_escaped_stays_so_in_an_environment_with_single_backslashes():
+    written = r'{"a": "\begin{cases} \\alpha \\\\ \\{1\\} \end{cases}"}'
+
+    assert read(written) == {"a": r"\begin{cases} \alpha \\ \{1\} \end{cases}"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [r"let $x+\nu=1$", "let $x+\nu=1$", r"the \nrm{v} is", r"let k\ne1 be", r"n!\neq 0", r"$$\nu = 1$$"],
+)
 def test_the_material_settles_a_doubt(source):
     written = source.replace("\n", r"\n")
 
@@ -118,6 +130,7 @@ WRAPPINGS = [
     "◁think▷THOUGHT◁/think▷ANSWER",
     "<think>THOUGHT</think>\n<answer>\nANSWER\n</answer>",
     "<|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant<|channel|>final<|message|>ANSWER<|return|>",
+    "analysisTHOUGHTassistantfinalANSWER",
     "THOUGHT\n[BEGIN FINAL RESPONSE]\nANSWER\n[END FINAL RESPONSE]<|end|>",
 ]
 
@@ -133,9 +146,17 @@ def test_the_answer_after_a_thought_counts_and_the_thought_is_kept(wrapping):
     assert "Or not?" in stored
 
 
+@pytest.mark.parametrize("wrapping", ["<answer>\n%s\n</answer>", "<|begin_of_box|>%s<|end_of_box|>"])
+def test_an_answer_keeps_its_marks_when_the_server_takes_the_thought_out(wrapping):
+    assert read(wrapping % r'{"reason": "\frac12"}') == {"reason": r"\frac12"}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        (" \n", "was empty"),
+        (f"It claims <answer>{YES}</answer>", "nothing else"),
+        (f"<answer>{YES}</answer> is its claim.", "nothing else"),
         (f"<think>Perhaps {YES}", "all thought"),
         (f"[THINK]{YES}[/THINK]", "all thought"),
         (f"<think>It says </thinking>{YES}", "all thought"),

@@ -74,6 +74,16 @@ def test_the_verdict_comes_in_one_call(cli, server, respond):
     assert (cli.batch(proofs(1), *SINGLE).verdicts, len(server.requests)) == ([True], 1)
 
 
+@pytest.mark.parametrize("first", ["", "<think>Hm."])
+def test_a_reply_that_was_asked_for_again_is_not_paid_for_at_the_next_start(cli, server, first):
+    server.respond = lambda asked: Answer(first) if len(server.requests) == 1 else by_the_script(asked)
+
+    rows = cli.batch(proofs(1), *SINGLE).rows
+
+    assert (cli("audit", "run").code, cli.batch(proofs(1), *SINGLE).rows) == (0, rows)
+    assert (rows[0]["status"], len(server.requests)) == ("ok", 2)
+
+
 CUT = {"code": "json_validate_failed", "failed_generation": "max completion tokens reached before generating"}
 AT_LIMIT = {"choices": [], "usage": USAGE | {"completion_tokens": 1000}}
 
