@@ -28,12 +28,15 @@ _TOO_LONG = re.compile(
     r"|\b(input(?! validation)|prompt|messages|sequence|conversation|payload)s?\b[^\"]{0,60}"
     r"(too (long|large|big)|exceed|longer than|only supports up to|limit is)"
 )
+# These are exceeded too, and in an outage every row would be told that it is too long.
+_OTHER_LIMITS = re.compile(r"deadline|queue|quota|please wait")
 _FILTERED = re.compile(
     r"content.?(filter|policy|safety)(?!.fallback)|moderation|flagged|invalid_prompt|guardrail"
 )
 _NO_CREDIT = re.compile(
     r"insufficient.(quota|balance|credits)|credit.balance|spend(ing)?.limit|usage.limit|quotaid\W+\w*perday"
     r"|billing.hard.limit|billing.not.active|key limit exceeded|blocked_api_access"
+    r"|balance is insufficient|arrearage|have any credits|exceededtokenbudget"
     r"|(?<!token.)(?<!thinking.)budget.?(has been )?exceeded|exceeded.?budget|crossed budget"
 )
 # Hosts that check what the model wrote, and answer 400 when it does not fit.
@@ -55,6 +58,7 @@ _UNSUPPORTED = (
 )
 _BAD_SETTING = re.compile(
     rf"{_UNSUPPORTED}|schema|response_format|temperature|reasoning.effort|{_OUTPUT_LIMIT}"
+    r"|service.tier|flex is not|reasoning is mandatory"
 )
 _WHATEVER_THE_PROMPT = re.compile(
     rf"{_UNSUPPORTED}|supports at most|number of output tokens|range of max_tokens"
@@ -161,12 +165,16 @@ def _diagnose(status: int, text: str) -> tuple[Remedy, str, str]:
     rejected, is_throttled = status in (400, 422), bool(_THROTTLED.search(text))
     if status == 402 or (status < 500 and _NO_CREDIT.search(text)):
         return Remedy.STOP_RUN, "provider_quota_exhausted", "Add credit or raise the provider's limit."
-    if status == 429 and re.search("request.too.large", text):
-        return Remedy.FAIL_CALL, "provider_request_too_large", "No wait helps; raise the provider's limit."
+    if re.search("request.too.large", text) and (status == 429 or "per min" in text):
+        advice = "No wait helps. Lower --max-output-tokens, which may count, or raise the provider's limit."
+        return Remedy.FAIL_CALL, "provider_request_too_large", advice
     # A rate limit or a timeout also speaks of tokens and of exceeding, so there only a window counts.
-    is_about_size = status not in (401, 429, *_TIMEOUTS) and not is_throttled and not _PASSING.search(text)
+    is_about_size = status not in (401, 429, *_TIMEOUTS) and not (
+        is_throttled or _PASSING.search(text) or _OTHER_LIMITS.search(text)
+    )
     if status == 413 or _OVER_THE_WINDOW.search(text) or (is_about_size and _TOO_LONG.search(text)):
-        return Remedy.FAIL_CALL, "context_length_exceeded", "Use a model with a larger window."
+        advice = "Use a model with a larger window, or lower --max-output-tokens."
+        return Remedy.FAIL_CALL, "context_length_exceeded", advice
     if _BAD_REPLY.search(text):
         return Remedy.RETRY, "reply_invalid", ""
     if status in (429, 498) or (rejected and is_throttled):

@@ -17,7 +17,7 @@ _ROOM_TO_THINK = 8192
 _MIN_THINKING_BUDGET = 1024
 _THINKING_BUDGETS = {"minimal": _MIN_THINKING_BUDGET, "low": 4096, "medium": 12_288, "high": 24_576}
 _PASSES_THE_WINDOW = re.compile(r"context (length|size|limit)|max_new_tokens|max_model_len", re.I)
-_NAMES_THE_LIMIT = re.compile(r"max_?(completion|output)?_?tokens", re.I)
+_NAMES_THE_LIMIT = re.compile(r"max_?(completion|output)?_?tokens|maximum tokens", re.I)
 _DISCRETE = "Ask for --mode discrete, which reads each letter as text"
 
 
@@ -99,11 +99,17 @@ def top_logprobs_limit(quirks: Quirks, model: Capabilities) -> int:
 
 def lowered_limit(refusal: str, request: Request) -> tuple[int, bool] | None:
     """A default output limit that the server may take after `refusal`, and whether it holds for all calls."""
-    if request.judge.max_output_tokens or request.output_limit <= MODEST_OUTPUT_TOKENS:
+    if request.judge.max_output_tokens:
         return None
-    if _PASSES_THE_WINDOW.search(refusal):
-        # Beside a short prompt, the limit is to blame. A long one says nothing of other calls.
-        return MODEST_OUTPUT_TOKENS, likely_input_tokens(request.prompt) < MODEST_OUTPUT_TOKENS
-    numbers = map(int, re.findall(r"(?<![\w.-])\d{4,6}(?![\w-])", refusal))
-    lower = [number for number in numbers if _MIN_THINKING_BUDGET < number < request.output_limit]
-    return (max(lower), True) if lower and _NAMES_THE_LIMIT.search(refusal) else None
+    if not _PASSES_THE_WINDOW.search(refusal):
+        numbers = map(int, re.findall(r"(?<![\w.-])\d{4,6}(?![\w-])", refusal))
+        lower = [number for number in numbers if _MIN_THINKING_BUDGET < number < request.output_limit]
+        if not (lower and _NAMES_THE_LIMIT.search(refusal)):
+            return None
+        # A model's own limit is round. Any other number is what one prompt took or left.
+        if own := [number for number in lower if number % 1000 == 0 or number % 1024 in (0, 1023)]:
+            return max(own), True
+    if request.output_limit <= MODEST_OUTPUT_TOKENS:
+        return None
+    # Beside a short prompt, the limit is to blame. A long one says nothing of other calls.
+    return MODEST_OUTPUT_TOKENS, likely_input_tokens(request.prompt) < MODEST_OUTPUT_TOKENS

@@ -114,7 +114,8 @@ def _report_changed_efforts(judges: Sequence[Judge], targets: Mapping[str, Targe
 
 
 async def _open(name: str, target: Target, settings: ModelSettings, stack: AsyncExitStack) -> Model:
-    if settings.flex:
+    is_flex = settings.flex or target.asks_for_flex
+    if is_flex:
         target = replace(target, quirks=on_flex(target.quirks))
     quirks, environ = target.quirks, settings.host.environ
     if target.provider == "local":
@@ -145,7 +146,6 @@ async def _open(name: str, target: Target, settings: ModelSettings, stack: Async
         address, keeps = target.shown_url(""), settings.keep_answers
         model = replace(model, address=address, identity_at=target.identity_at, keeps_answers=keeps)
     window = told.context_tokens or window or (tariff.context_tokens if tariff else None)
-    is_flex = settings.flex or (quirks.has_flex_tier and target.extra_body.get("service_tier") == "flex")
     model = replace(model, output_cap=_output_cap(target, window), is_flex=is_flex)
     model = replace(
         model,

@@ -68,6 +68,11 @@ class Target:
         """An extra body can change answers, and may hold a secret."""
         return f" with {digest(self.extra_body)}" if self.extra_body else ""
 
+    @property
+    def asks_for_flex(self) -> bool:
+        """Through its extra body."""
+        return self.quirks.has_flex_tier and self.extra_body.get("service_tier") == "flex"
+
     def with_extra_body(self, body: dict[str, Any]) -> dict[str, Any]:
         return _patched(body, self.extra_body) if self.extra_body else body
 

@@ -26,6 +26,9 @@ def batch_targets(names: Iterable[str], settings: ModelSettings) -> dict[str, Ta
             able = ", ".join(provider for provider, quirks in PROVIDERS.items() if quirks.batch_api)
             message = f"{name} has no batch API that we speak. Use one of {able}, or drop --provider-batch."
             raise InputError("provider_batch_unsupported", message)
+        if targets[name].asks_for_flex:
+            message = "A batch is at half the price already. Drop service_tier from --extra-body."
+            raise InputError("provider_batch_unsupported", message)
     return targets
 
 

@@ -101,6 +101,10 @@ WORDINGS = {
         (429, "LiteLLM Team: 7, exceeded budget for model=m"),
         (400, {"message": "Billing hard limit has been reached", "code": "billing_hard_limit_reached"}),
         (403, "Key limit exceeded (total limit)."),
+        (400, "Sorry, your account balance is insufficient"),
+        (400, {"code": "Arrearage", "message": "Access denied."}),
+        (401, "Authentication Error, ExceededTokenBudget: Current spend for token: 7.2"),
+        (403, "Your newly created team doesn't have any credits yet."),
         (429, "Your team has either used all available credits or reached its monthly spending limit."),
     ],
     ("context_length_exceeded", FAIL): [
@@ -133,6 +137,9 @@ WORDINGS = {
         (500, "Connection error. Model group=m, context_window_fallbacks=None"),
         (500, "rpc error: context deadline exceeded"),
         (504, "The prompt took too long"),
+        (502, "POST /v1/messages: context deadline exceeded"),
+        (503, "Input queue size exceeded"),
+        (503, "Too many tokens, please wait before trying again."),
     ],
     ("provider_model_unknown", STOP): [
         (400, "The model `m` has been decommissioned and is no longer supported."),
@@ -142,6 +149,12 @@ WORDINGS = {
     ("provider_request_unsupported", STOP): [
         (400, "max_tokens is too large: 32768. This model supports at most 16384 completion tokens."),
         (400, "thinking.budget_tokens is not supported"),
+        (400, "Flex is not available for this model."),
+        (400, "Invalid service_tier argument"),
+        (400, "Reasoning is mandatory for this endpoint and cannot be disabled."),
+    ],
+    ("provider_request_too_large", FAIL): [
+        (413, "Request too large for model `m` on tokens per minute (TPM): Limit 8000, Requested 33500"),
     ],
     ("provider_refusal", FAIL): [(400, "Violated content safety policy")],
     ("provider_http_failed", FAIL): [(422, {"msg": "Bad text", "input": "My API key: budget exceeded"})],

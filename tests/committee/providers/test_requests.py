@@ -20,6 +20,7 @@ PAIR = [{"problem": "P", "candidates": ["worth 0.8", "worth 0.3"], "criteria": O
 COMPARE = ("--task", "compare", "--n-evaluations", 1)
 EFFORT, LIMIT = "--reasoning-effort", "--max-output-tokens"
 FLEX = ("--service-tier", "flex")
+FLEX_IN_BODY = ("--extra-body", '{"service_tier": "flex"}')
 GPTS = """gpt-6-sol gpt-6-luna gpt-6-astra gpt-6.1-sol gpt-6.1-terra gpt-6.2-sol gpt-6.2-astra gpt-6.3-astra
     gpt-5.6 gpt-5.6-terra gpt-5.5 gpt-5.5-pro gpt-5.4 gpt-5.4-mini gpt-5.4-pro gpt-5.2 gpt-5.1 gpt-5
     gpt-5-mini o3 gpt-4.1 gpt-4o""".split()  # noqa: SIM905
@@ -90,6 +91,7 @@ def test_a_long_prompt_takes_its_room_from_a_default_limit_but_not_from_a_given_
         "max_tokens is too large: 32768. This model supports at most 16384 completion tokens, whereas you "
         "provided 32768.",
         "max_tokens: 32768 > 16384, which is the maximum allowed number of output tokens for m",
+        "The maximum tokens you requested exceeds the model limit of 16384.",
         "Invalid max_tokens value, the valid range of max_tokens is [1, 16384]",
         "`max_completion_tokens` must be less than or equal to `16384`, the maximum value for "
         "`max_completion_tokens` is less than the `context_window` for this model",
@@ -105,6 +107,34 @@ def test_a_default_limit_that_an_unlisted_model_refuses_is_lowered_to_the_one_it
     assert ran.statuses == ["ok"] * 3
     assert [limit_of(asked.body) for asked in server.requests] == [32_768, *[16_384] * 3]
     assert "16,384" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("model", "most", "refusal", "limits"),
+    [
+        ("compatible:m", 4096, "This model supports a max_tokens of at most 4096.", [8192, 4096, 4096]),
+        ("gemini:m", 8192, "maxOutputTokens is from 1 (inclusive) to 8193 (exclusive)", [32_768, 8192, 8192]),
+    ],
+)
+def test_a_default_limit_is_lowered_to_a_small_one_too(cli, server, model, most, refusal, limits):
+    server.respond = lambda asked: (
+        error(400, refusal) if limit_of(asked.body) > most else by_the_script(asked)
+    )
+
+    ran = cli.batch(proofs(2), *SINGLE, "--max-concurrent-calls", 1, model=model)
+
+    assert (ran.statuses, [limit_of(asked.body) for asked in server.requests]) == (["ok"] * 2, limits)
+
+
+def test_the_room_that_one_long_prompt_leaves_is_no_limit_for_other_rows(cli, server):
+    refusal = error(400, "Beside this prompt, max_tokens can be at most 2072.")
+    server.respond = lambda asked: refusal if len(asked.proof) > 9000 else by_the_script(asked)
+    rows = [{"problem": "P", "proof": proof} for proof in ("Step. " * 9000, "Short.")]
+
+    ran = cli.batch(rows, *SINGLE, "--max-concurrent-calls", 1, model="azure:deployed")
+
+    assert ran.statuses == ["error", "ok"]
+    assert [limit_of(asked.body) for asked in server.requests if asked.proof == "Short."] == [32_768]
 
 
 def test_a_small_window_behind_openais_prefix_gets_a_modest_limit(cli, server):
@@ -186,6 +216,7 @@ def test_a_changed_effort_is_said_once(cli):
         ("openai:gpt-6-sol", ("--temperature", 0), "temperature_unsupported", f"{EFFORT} none"),
         ("anthropic:claude-sonnet-5", FLEX, "service_tier_unsupported", "--service-tier"),
         ("openai:gpt-6-sol", (*FLEX, "--provider-batch"), "provider_batch_unsupported", "--service-tier"),
+        ("gpt-6-sol", (*FLEX_IN_BODY, "--provider-batch"), "provider_batch_unsupported", "--extra-body"),
         ("openai:gpt-6-astra", COMPARE, "logprobs_unsupported", "--mode discrete"),
         ("openai:gpt-6-sol", (*COMPARE, EFFORT, "low"), "logprobs_unsupported", "--mode discrete"),
         ("gemini:gemini-3.5-flash", COMPARE, "logprobs_unsupported", "--mode discrete"),
@@ -313,14 +344,15 @@ def test_flex_without_capacity_inside_a_stream_is_a_wait_too(cli, server):
     assert cli.batch(proofs(1), *SINGLE, *FLEX, "--max-attempts", 1, model="gpt-6-sol").statuses == ["ok"]
 
 
-def test_a_reply_from_another_tier_than_flex_stops_the_run(cli, server):
+@pytest.mark.parametrize("flex", [FLEX, FLEX_IN_BODY])
+def test_a_reply_from_another_tier_than_flex_stops_the_run(cli, server, flex):
     def respond(asked):
         choice = {"message": {"content": json.dumps(report(asked, True))}, "finish_reason": "stop"}
         return Raw(200, {"choices": [choice], "service_tier": "default"})
 
     server.respond = respond
 
-    ran = cli.batch(proofs(3), *SINGLE, *FLEX, "--max-concurrent-calls", 1, model="openai:m")
+    ran = cli.batch(proofs(3), *SINGLE, *flex, "--max-concurrent-calls", 1, model="openai:m")
 
     assert (ran.statuses, len(server.requests)) == (["pending"] * 3, 1)
 

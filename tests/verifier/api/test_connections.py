@@ -232,6 +232,17 @@ def test_the_other_commands_send_them_too(cli, server, command):
     assert {(asked.headers["x-team"], asked.body["top_k"]) for asked in server.requests} == {("search", 20)}
 
 
+def test_a_challenges_review_sends_them_and_no_artifact_holds_them(challenge, cli, server):
+    made = challenge("proof-only").ready()
+
+    ran = made.run("review-initial", "--header", "X-Team: hush", "--extra-body", '{"user": "hush"}')
+    made.through("finalize")
+
+    (asked,) = server.requests
+    assert (ran.code, asked.headers["x-team"], asked.body["user"]) == (0, "hush", "hush")
+    assert not [path for path in cli.folder.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
+
+
 @pytest.mark.parametrize("model", ["openai:judge", "anthropic:judge"])
 def test_provider_batches_carry_them(cli, monkeypatch, model):
     monkeypatch.setattr("committee.scheduling.waves.collecting.FIRST_POLL_SECONDS", 0.001)
