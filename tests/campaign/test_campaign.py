@@ -4,11 +4,11 @@ import math
 
 from tests.campaign.campaign import Tally
 from tests.campaign.plans import (
+    CALLS_SPENT,
+    COST_SPENT,
     ENGINE_FAULTS,
-    FAULTS,
     KILL,
-    OUTLASTED,
-    WORKER_FAULTS,
+    STOPS,
     WORKER_KILLED,
     WORKER_LEAVES,
     Blow,
@@ -16,7 +16,7 @@ from tests.campaign.plans import (
     Plan,
     Start,
 )
-from tests.campaign.replies import REFUSALS, STALLS
+from tests.campaign.replies import MODEL_OUTAGES, REFUSALS, REPLY_FAULTS, STALLS
 from tests.campaign.scenarios import PROVIDERS, SCENARIOS, Setting
 
 
@@ -37,7 +37,7 @@ def test_no_fault_changes_a_verdict_or_passes_a_budget(campaign):
 
     assert {setting.scenario for setting in tally.runs} == scenarios(need_docker=False)
     assert len({(setting.wire, setting.streamed) for setting in tally.runs}) == 2 * len(PROVIDERS)
-    assert set(+tally.struck) >= set(FAULTS) - {*ENGINE_FAULTS, *WORKER_FAULTS, OUTLASTED}
+    assert set(+tally.struck) >= {*STOPS, CALLS_SPENT, COST_SPENT}
 
 
 def test_nor_does_an_engine_that_goes_away(campaign_with_docker):
@@ -54,6 +54,14 @@ def play(campaign, scenario, *starts):
     planned = [([blow.fault for blow in start.blows], start.outage) for start in starts]
     assert [(one.blows, one.outage) for one in seen[:-1]] == planned
     return seen
+
+
+def test_nor_does_any_kind_of_bad_reply_or_outage(campaign):
+    """A seed's faults may not strike, where an earlier start has left too little to ask."""
+    seen, _ = play(campaign, "committee", Start(attempts=3, replies=dict(enumerate(REPLY_FAULTS))))
+    assert {one.fault for one in seen.served} >= set(REPLY_FAULTS)
+    for kind in MODEL_OUTAGES:
+        play(campaign, "committee", Start(outage=Outage(kind, 0.3), budget={"nanos": 2}))
 
 
 def test_nor_do_a_kill_and_outages_of_the_service(through_the_service):

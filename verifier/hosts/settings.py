@@ -10,7 +10,7 @@ from committee.calls.errors import InputError
 from committee.calls.secrets import Screen, configured_secrets
 from committee.calls.shapes import Broken, located
 from committee.providers.quirks import COMPATIBLE, PROVIDERS
-from committee.providers.targets import own_key_variable, provider_and_model
+from committee.providers.targets import UNNAMED, own_key_variable, provider_and_model
 from verifier.api.access import checked_headers, with_secrets
 from verifier.api.embedded import Embedded
 from verifier.api.plan import expanded, host_settings
@@ -71,7 +71,7 @@ class Settings:
             "journal": self.cache and _run_directory(self.cache),
         }
         models, limits = host_settings(options, environ)
-        headers |= models.host.headers.get(provider, {})
+        headers |= {**models.host.headers.get(UNNAMED, {}), **models.host.headers.get(provider, {})}
         host = replace(models.host, headers={**models.host.headers, provider: headers})
         host = with_secrets(replace(host, most_reply_bytes=self.bounds.reply_bytes))
         screen = Screen(configured_secrets(host.environ), redacts=self.options.get("secrets") == "redact")

@@ -273,6 +273,16 @@ def test_the_key_and_the_headers_are_sent_and_never_shown_or_stored(score, serve
     assert code_of(score(pick_request(1, 0, task="Try gateway-pass-2"))) == "secret_found"
 
 
+def test_a_header_flag_wins_over_the_variable(score, server, monkeypatch):
+    monkeypatch.setenv("PI_VERIFIER_LLM_HEADERS", '{"X-Team": "old", "X-Site": "north"}')
+
+    score(pick_request(0.1, 0.9), "--header", "x-team: new")
+
+    assert {(asked.headers["x-team"], asked.headers["x-site"]) for asked in server.requests} == {
+        ("new", "north")
+    }
+
+
 def test_a_cache_answers_the_same_request_and_no_other(score, server, cli):
     def run(**more):
         return score(pick_request(0.1, 0.9, **more), "--operation", "compare", "--cache", "cache.json")

@@ -308,7 +308,7 @@ def test_a_sandbox_worker_holds_no_key_and_can_only_read_jobs_and_add_executions
     for statement in (
         "SELECT FROM llmv.texts",
         "DELETE FROM llmv.executions",
-        "SELECT llmv.settle('a', true, 0, '')",
+        "SELECT llmv.settle('a', 'judge', 'answered', true, 0, '')",
     ):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             cluster.postgres.ask(statement, cluster.database, "llmv_sandbox")

@@ -27,7 +27,7 @@ class Subject:
 
     @property
     def title(self) -> str:
-        own = self.judge.model_dump(exclude={"model"}, exclude_defaults=True)
+        own = self.judge.model_dump(exclude={"model", "timeout"}, exclude_defaults=True)
         notes = [*["the challenge's"] * bool(self.rulebook), *(f"{name} {own[name]}" for name in own)]
         return f"{self.judge.model} ({', '.join(notes)})" if notes else self.judge.model
 
