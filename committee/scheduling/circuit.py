@@ -17,6 +17,7 @@ UNAVAILABLE = (502, 503, 529)  # statuses that a row's content hardly ever cause
 # An outage is two rows that fail while nothing is answered, or four whose calls overlapped answers.
 EVIDENCE_OF_OUTAGE = 4
 _PROBES_TO_CONFIRM = 2
+_MAX_FALSE_ALARMS = 3
 _USUAL_CALL_SECONDS = 1.0
 _LONGEST_PAUSE_IF_BILLED = 60.0
 _UNUSABLE_CALLS, _UNUSABLE_ROWS = 20, 3
@@ -55,11 +56,13 @@ class Circuit:
     sent: int = 0
     _answers: int = 0
     _newest_answered: int = 0  # the highest number of an attempt that was answered
+    served_peers_after: int = 0  # the value of `sent` at the latest news of another worker's reply
     _answered_last: bool = False
     failing_rows: dict[int, int] = field(default_factory=dict)  # and the weight of each as evidence
     _sent_before_doubt: int = 0
     _latest_outage: tuple[float, float] = (math.inf, math.inf)  # in values of `sent`
     _confirmed_through: int = -2
+    false_alarms: int = 0  # outages that have ended since a call that had failed last got a reply
 
     _has_been_usable: bool = False
     _unusable: Counter[int] = field(default_factory=Counter)  # calls, by row
@@ -159,13 +162,20 @@ class Circuit:
     def has_answered_since(self, stamp: Stamp) -> bool:
         return self._answers > stamp.answers
 
+    def has_served_after(self, stamp: Stamp) -> bool:
+        """Whether a later attempt has been answered, here or on another worker."""
+        return self.has_answered_after(stamp.number) or self.served_peers_after >= stamp.number
+
     def excuses(self, sent: int) -> bool:
         """Whether a failure that came when `sent` had this value was part of the latest outage."""
         return self._latest_outage[0] <= sent <= self._latest_outage[1]
 
     def explains(self, first: Stamp) -> bool:
-        """Whether a long outage has come since this failure, which then says nothing of its row."""
-        return first.number <= self._confirmed_through
+        """Whether a long outage has come since this failure, which then says nothing of its row.
+
+        On a quiet server, faulty rows look like a new outage after each reply to another row, without end.
+        """
+        return first.number <= self._confirmed_through and self.false_alarms < _MAX_FALSE_ALARMS
 
     def reason_to_give_up(self, waiting_since: float) -> RunStopped | None:
         fault = self.last_fault
@@ -211,6 +221,7 @@ class Circuit:
 
     def _recover(self, *, is_alone: bool) -> None:
         if self.is_down:
+            self.false_alarms += self.is_confirmed_down
             self._latest_outage = (self._latest_outage[0], self.sent)
             if is_alone:  # so it was not our width that the server had refused
                 self.endpoint.reopen()

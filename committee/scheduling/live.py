@@ -23,6 +23,8 @@ _is_in_a_row: ContextVar[bool] = ContextVar("is_in_a_row", default=False)  # as 
 class LiveRun:
     """One row's calls. `used` ends up naming the stored reply behind each of them."""
 
+    _put_off: Mapping[str, PendingCall[Any]] = {}  # calls that keep their attempts when the row starts over
+
     def __init__(
         self,
         engine: Engine,
@@ -142,6 +144,13 @@ class LiveRun:
         except LookupError:
             if name in history.failures:
                 raise CallFailed(*history.failures[name]) from None
-            value = await PendingCall(self._engine, self._caller, self._row, name, key, call).answer()
+            pending = self._put_off.get(name) or PendingCall(
+                self._engine, self._caller, self._row, name, key, call
+            )
+            try:
+                value = await pending.answer()
+            except ModelDown:
+                self._put_off = {**self._put_off, name: pending}
+                raise
             tab.obtained += 1
         return value

@@ -104,6 +104,9 @@ class PendingCall(Generic[T]):
             )
             if circuit.excuses(sent) or self._caller.stopped:
                 return
+            if self._is_alone_in_outage(fault, first):
+                self._engine.scheduler.declare_down(circuit, fault)
+                return
         if self._attempts.is_last and circuit.has_answered_since(first):
             # Or a resume with only such rows left would take them for an outage.
             await self._engine.journal.remember(
@@ -112,10 +115,19 @@ class PendingCall(Generic[T]):
         if not is_own_fault:
             self._in_doubt.append(sent)
         await self._retry(fault)
-        if self._attempts.is_last and fault.status in UNAVAILABLE:
+        has_broken_down = self._attempts.used > 1 and circuit.endpoint.has_answered
+        if self._attempts.is_last and (fault.status in UNAVAILABLE or has_broken_down):
             # A row that is alone has no other to show an outage, so its last attempt outwaits a short one.
             with anyio.move_on_after(doubled_pause(10)):
-                await watch(lambda: circuit.excuses(sent) or circuit.has_answered_since(first))
+                await watch(lambda: circuit.excuses(sent) or circuit.has_served_after(first))
+
+    def _is_alone_in_outage(self, fault: Fault, first: Stamp) -> bool:
+        """Whether the call is to wait as several rows would. A challenge keeps to its own attempts."""
+        circuit = self._circuit
+        if self._call.allowance or not circuit.endpoint.has_answered:
+            return False
+        is_up = circuit.has_answered_since(first) or circuit.has_served_after(first)
+        return fault.status in UNAVAILABLE and not is_up
 
     async def _peers_excuse(self, peers: Peers, fault: Fault, sent: int) -> bool:
         """Whether the failure is to use no attempt, going by those of all workers."""
@@ -256,6 +268,8 @@ class PendingCall(Generic[T]):
         engine = self._engine
         if self._first_failure:
             self._give_back_attempts()
+            if isinstance(response, Reply):
+                self._circuit.false_alarms = 0
         if isinstance(response, Fault) and self._circuit.may_be_outage(response):
             self._first_failure = self._first_failure or sent
         elif isinstance(result, InvalidReply | Fault) and self._is_unusable(result):

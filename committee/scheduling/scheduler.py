@@ -159,15 +159,21 @@ class Scheduler:
     def heed_peers(self, circuit: Circuit, fault: Fault, news: PeerNews) -> None:
         """Act on what other workers have seen of a model that has just failed."""
         now = anyio.current_time()
+        if news.has_replied_since:
+            circuit.served_peers_after = circuit.sent
         if news.evidence_of_outage >= EVIDENCE_OF_OUTAGE:
-            if not circuit.is_down:
-                self._pause(circuit, circuit.go_down(fault, now))
-                self._turn_away_from(circuit)
+            self.declare_down(circuit, fault)
         # That others reach a server does not mean that this worker can.
         elif news.has_replied_since and circuit.is_down and fault.remedy is not Remedy.RECONNECT:
             circuit.answered(circuit.stamp(now), now, is_reply=False)
             self._recovered(circuit, None)
             self._decide()
+
+    def declare_down(self, circuit: Circuit, fault: Fault) -> None:
+        """Pause a model on evidence that its circuit does not have."""
+        if not circuit.is_down:
+            self._pause(circuit, circuit.go_down(fault, anyio.current_time()))
+            self._turn_away_from(circuit)
 
     def heed_unusable(self, caller: Caller, circuit: Circuit, by_row: list[int] | None) -> None:
         """Act on the unusable calls of all workers. None means that one of them has had a usable reply."""

@@ -130,6 +130,32 @@ def test_a_lone_row_outwaits_a_restart_or_a_short_outage(kind, seconds):
     assert failures(run_rows(world, reviews(1))) == {}
 
 
+@pytest.mark.parametrize(
+    ("kind", "seconds"), [("500", 20), ("504", 20), ("hang-up", 20), ("502", 300), ("503", 300), ("529", 300)]
+)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_the_last_row_outwaits_an_outage_that_begins_with_its_last_call(kind, seconds, rows):
+    def script(name, _):
+        return FAULTS[kind] if 0 <= anyio.current_time() - (5 * rows - 1) < seconds else (1, None)
+
+    assert failures(run_rows(World(script, cap=1), reviews(rows))) == {}
+
+
+def test_a_lone_row_is_pending_after_ten_minutes_of_503():
+    world = World(outage(FAULTS["503"], 0.5, 10**6), cap=8)
+
+    assert failures(run_rows(world, reviews(1))) == {"0": RunStopped}
+    assert 600 < world.sent[-1].finished < 700
+
+
+@pytest.mark.parametrize("kind", ["500", "503"])
+def test_replies_to_calls_from_before_an_outage_do_not_blame_the_row_that_meets_it(kind):
+    def script(name, _):
+        return FAULTS[kind] if 0.5 < anyio.current_time() < 20 else ({"0": 1, "1": 1.1}.get(name, 1.2), None)
+
+    assert failures(run_rows(World(script, cap=3), singles(4))) == {}
+
+
 def test_a_server_that_comes_and_goes_fails_no_row():
     def script(name, attempt):
         return (0.05, http(503)) if anyio.current_time() % 60 > 4 else (latency(name, attempt), None)
@@ -220,6 +246,32 @@ def test_a_vote_waits_for_no_dead_judge_once_another_is_back():
 
     assert failures(run_rows(world, {str(row): vote(row) for row in range(1, 5)})) == {}
     assert world.sent[-1].finished < 120
+
+
+@pytest.mark.parametrize(("kind", "faulty"), [("503", 1), ("500", 2), ("504", 2)])
+@pytest.mark.parametrize("make", [chain, vote])
+def test_faulty_rows_end_on_a_server_that_answers_another_now_and_then(kind, faulty, make):
+    def script(name, _):
+        return FAULTS[kind] if name.startswith("bad") else (2, Reply("1", USED))
+
+    world, ended = World(script, cap=8, slots={"c": 8}), []
+
+    async def bad(name):
+        ended.append(await world.row(name, make(name)))
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            for number in range(20):
+                await world.row(str(number), make(str(number)))
+                for row in range(faulty * (number == 0)):
+                    group.start_soon(bad, f"bad{row}")
+                await anyio.sleep(45)
+            group.cancel_scope.cancel()
+
+    on_virtual_clock(main)
+
+    assert len(ended) == faulty
+    assert world.billed_calls < 2 * 20 + 150
 
 
 @pytest.mark.parametrize(
