@@ -219,16 +219,21 @@ class Scheduler:
 
     async def watch(self, caller: Caller, circuit: Circuit, until: Callable[[], bool]) -> None:
         """Wait for something that other calls to the model can bring about, but not past a stop."""
-        with self.until_stopped(caller):
+        with self._between_attempts(caller):
             while not (caller.stopped or until()):
                 await self._watchers.setdefault(circuit, anyio.Event()).wait()
 
     async def back_off(self, caller: Caller, seconds: float) -> None:
         """Sleep without a slot, but not past a stop."""
+        with self._between_attempts(caller):
+            await anyio.sleep(0 if caller.stopped else seconds)
+
+    @contextmanager
+    def _between_attempts(self, caller: Caller) -> Iterator[None]:
         self._backing_off += 1
         try:
             with self.until_stopped(caller):
-                await anyio.sleep(0 if caller.stopped else seconds)
+                yield
         finally:
             self._backing_off -= 1
 

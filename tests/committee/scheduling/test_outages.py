@@ -141,6 +141,18 @@ def test_the_last_row_outwaits_an_outage_that_begins_with_its_last_call(kind, se
     assert failures(run_rows(World(script, cap=1), reviews(rows))) == {}
 
 
+def test_the_pace_is_set_by_retries_while_a_last_attempt_waits():
+    world = World(outage(FAULTS["503"], 0, 20), cap=8)
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            group.start_soon(world.rows, singles(1))
+            await anyio.sleep(10)
+            return world.scheduler.bottleneck()
+
+    assert on_virtual_clock(main) == "retries"
+
+
 def test_a_lone_row_is_pending_after_ten_minutes_of_503():
     world = World(outage(FAULTS["503"], 0.5, 10**6), cap=8)
 
