@@ -115,16 +115,20 @@ class PendingCall(Generic[T]):
         if not is_own_fault:
             self._in_doubt.append(sent)
         await self._retry(fault)
-        has_broken_down = self._attempts.used > 1 and circuit.endpoint.has_answered
+        has_broken_down = self._attempts.used > 1 and self._may_have_worked()
         if self._attempts.is_last and (fault.status in UNAVAILABLE or has_broken_down):
             # A row that is alone has no other to show an outage, so its last attempt outwaits a short one.
             with anyio.move_on_after(doubled_pause(10)):
                 await watch(lambda: circuit.excuses(sent) or circuit.has_served_after(first))
 
+    def _may_have_worked(self) -> bool:
+        """An endpoint that has never answered may be set up wrongly. A worker sees too little to say."""
+        return self._circuit.endpoint.has_answered or self._engine.peers is not None
+
     def _is_alone_in_outage(self, fault: Fault, first: Stamp) -> bool:
         """Whether the call is to wait as several rows would. A challenge keeps to its own attempts."""
         circuit = self._circuit
-        if self._call.allowance or not circuit.endpoint.has_answered:
+        if self._call.allowance or not self._may_have_worked():
             return False
         is_up = circuit.has_answered_since(first) or circuit.has_served_after(first)
         return fault.status in UNAVAILABLE and not is_up

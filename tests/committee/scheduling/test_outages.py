@@ -3,12 +3,14 @@
 import json
 import random
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import anyio
 import pytest
 
 from committee.calls.errors import CallFailed, RunStopped
 from committee.calls.model import Fault, Remedy, Reply
+from committee.journal.interface import PeerNews
 from committee.panel.panel import Panel
 from committee.panel.protocol import sit
 from committee.providers.faults import ServerError, sort_error
@@ -139,6 +141,16 @@ def test_the_last_row_outwaits_an_outage_that_begins_with_its_last_call(kind, se
         return FAULTS[kind] if 0 <= anyio.current_time() - (5 * rows - 1) < seconds else (1, None)
 
     assert failures(run_rows(World(script, cap=1), reviews(rows))) == {}
+
+
+@pytest.mark.parametrize(("kind", "seconds"), [("500", 20), ("503", 300)])
+@pytest.mark.parametrize("others_succeed", [False, True])
+def test_a_workers_first_row_outwaits_an_outage_unless_other_workers_succeed(kind, seconds, others_succeed):
+    world = World(outage(FAULTS[kind], 0, seconds), cap=8)
+    world.engine.peers = AsyncMock(**{"news.return_value": PeerNews(0, others_succeed)})
+
+    assert failures(run_rows(world, singles(1))) == ({"0": CallFailed} if others_succeed else {})
+    assert (world.sent[-1].finished < 2) == others_succeed
 
 
 def test_the_pace_is_set_by_retries_while_a_last_attempt_waits():
