@@ -49,6 +49,7 @@ class PendingCall(Generic[T]):
         self._first_failure = FAILED_ALONE if (_failed_alone(name), key) in row.history.facts else None
         self._in_doubt: list[int] = []  # when each used an attempt that may be given back
         self._cache_write: CacheWrite | None = None  # which calls of other rows wait for
+        self._may_be_outage = False  # the latest response, by what was known of the model when it came
         self._is_lost = False  # in a way that speaks against the model
 
     async def answer(self) -> T:
@@ -83,7 +84,7 @@ class PendingCall(Generic[T]):
                 broken_rule = result.message
             elif result and call.if_refused and result.code in call.if_refused:
                 return call.if_refused[result.code]
-            elif result and circuit.may_be_outage(result):
+            elif result and self._may_be_outage:
                 await self._outlast(result)
             elif result:
                 await self._retry(result)
@@ -233,11 +234,7 @@ class PendingCall(Generic[T]):
                 response = await send(model, request, meter)
                 result, outcome = judge_response(response, call, model)
                 self._heed(ticket, sent, response, result)
-                if (
-                    (peers := self._engine.peers)
-                    and isinstance(result, Fault)
-                    and circuit.may_be_outage(result)
-                ):
+                if self._may_be_outage and (peers := self._engine.peers):
                     # While the attempt is still open, so that a worker that waits for it finds the report.
                     weight = circuit.failing_rows.get(self._number, 0)
                     await peers.report_failure(circuit.name, attempt.row_id, name, weight)
@@ -248,7 +245,7 @@ class PendingCall(Generic[T]):
             fault = result if isinstance(result, Fault) else None
             if meter:
                 outcome = meter.end(
-                    outcome, is_outage=bool(circuit.is_down and fault and circuit.may_be_outage(fault))
+                    outcome, is_outage=bool(circuit.is_down and fault and self._may_be_outage)
                 )
             for tally in (self._row.tab.spent, self._row.history.spent, self._engine.spent, *caller.tallies):
                 tally.count(outcome, reserved)
@@ -274,7 +271,8 @@ class PendingCall(Generic[T]):
             self._give_back_attempts()
             if isinstance(response, Reply):
                 self._circuit.false_alarms = 0
-        if isinstance(response, Fault) and self._circuit.may_be_outage(response):
+        self._may_be_outage = isinstance(response, Fault) and self._circuit.may_be_outage(response)
+        if self._may_be_outage:
             self._first_failure = self._first_failure or sent
         elif isinstance(result, InvalidReply | Fault) and self._is_unusable(result):
             engine.scheduler.note_unusable(ticket, result)

@@ -198,14 +198,14 @@ def _an_outage_fails_no_row(clean, starts):
     if not seen.outage:
         return
     new = seen.attempts[len(before.attempts) if before else 0 :]
-    caught = {one.call[0] for one in new if one.code in OUTAGE_CODES}
-    errors = {row["id"] for row in seen.stored_rows if row["status"] == "error"}
-    if before and (_was_cut_short(seen) or not any(one.ending == "answered" for one in new)):
-        errors -= {
-            row["id"] for row in before.stored_rows if row["status"] == "error"
-        }  # which may just stand
-    if len(caught) > 1 and (failed := errors & caught):
-        yield f"the outage caught {sorted(caught)}, and made errors of {sorted(failed)}"
+    caught = [one.call[0] for one in new if one.code in OUTAGE_CODES]
+    errors = _errors(seen)
+    has_no_answer = not any(one.ending == "answered" for one in new)
+    if before and (seen.route == SERVICE or _was_cut_short(seen) or has_no_answer):
+        errors -= _errors(before)  # which may just stand, as those of an earlier job do
+    in_company = {row for place, row in enumerate(caught) if set(caught[:place]) - {row}}
+    if failed := errors.keys() & in_company:
+        yield f"the outage caught {sorted(set(caught))}, and made errors of {sorted(failed)}"
     may_be_mistyped = seen.outage.fault == REFUSALS and not any(one.ending == "answered" for one in new)
     has_given_up = seen.stopped and seen.stopped["code"] in OUTAGE_CODES
     if has_given_up and seen.outage.length < math.inf and not may_be_mistyped:
@@ -214,6 +214,10 @@ def _an_outage_fails_no_row(clean, starts):
 
 def _answers(seen):
     return [attempt for attempt in seen.attempts if attempt.ending == "answered"]
+
+
+def _errors(seen):
+    return Counter(row["id"] for row in seen.stored_rows if row["status"] == "error")
 
 
 def _answers_are_kept(clean, starts):

@@ -27,7 +27,9 @@ def use(process, arguments, output, start):
         return found
 
     def ended(job):
-        return (now := http.get(f"/v1/jobs/{job['id']}").json())["state"] != "running" and now
+        reply = http.get(f"/v1/jobs/{job['id']}")
+        assert reply.is_success, f"{reply.text}\n{output()}"
+        return reply.json()["state"] != "running" and reply.json()
 
     said = {}
     with suppress(TimeoutError, httpx.TransportError):

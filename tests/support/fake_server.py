@@ -144,7 +144,7 @@ class FakeServer(ThreadedServer):
 
     @contextmanager
     def refusing_connections(self):
-        self._run(self._site.stop())
+        self._run(self._stop_listening())
         with socket.socket() as holder:  # so that nothing else takes the port meanwhile
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             holder.bind(("127.0.0.1", self._port))
@@ -152,6 +152,13 @@ class FakeServer(ThreadedServer):
                 yield
             finally:
                 self._run(self._listen(self._runner, self._port))
+
+    async def _stop_listening(self):
+        """asyncio leaves a connection open and unanswered if it is accepted just as its server closes."""
+        for listener in self._site._server.sockets:
+            asyncio.get_running_loop().remove_reader(listener.fileno())
+        await asyncio.sleep(0.01)
+        await self._site.stop()
 
     async def _listen(self, runner, port=0):
         self._site = web.TCPSite(runner, "127.0.0.1", port, backlog=2048)

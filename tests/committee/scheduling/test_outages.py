@@ -354,3 +354,12 @@ def test_a_failed_call_that_the_budget_would_hold_back_does_not_block_an_older_r
             return await world.rows(rows, most_calls=4)
 
     assert "old" not in failures(on_virtual_clock(in_time))
+
+
+def test_a_garbled_reply_is_asked_for_again_though_the_first_good_one_came_during_its_commit():
+    garbled = Fault(Remedy.RETRY, "provider_response_invalid_envelope", "A page.")
+    world = World(lambda name, _: (1, garbled) if len(world.sent) == 1 else (1.5, None), cap=2)
+    world.journal.settle = lambda *_: anyio.sleep(1)
+
+    assert failures(run_rows(world, singles(2))) == {}
+    assert len(world.sent) == 3
