@@ -129,10 +129,8 @@ class PendingCall(Generic[T]):
     def _is_alone_in_outage(self, fault: Fault, first: Stamp) -> bool:
         """Whether the call is to wait as several rows would. A challenge keeps to its own attempts."""
         circuit = self._circuit
-        if self._call.allowance or not self._may_have_worked():
-            return False
         is_up = circuit.has_answered_since(first) or circuit.has_served_after(first)
-        return fault.status in UNAVAILABLE and not is_up
+        return fault.status in UNAVAILABLE and not (is_up or self._call.allowance)
 
     async def _peers_excuse(self, peers: Peers, fault: Fault, sent: int) -> bool:
         """Whether the failure is to use no attempt, going by those of all workers."""

@@ -149,14 +149,15 @@ def test_a_cut_stream_is_asked_again_and_its_cost_is_unconfirmed(cli, server, pr
 
 
 @WIRES
-def test_an_error_event_after_a_200_is_sorted_like_any_other(cli, server, provider):
+def test_an_error_event_after_a_200_is_sorted_like_any_other(cli, server, provider, monkeypatch):
+    monkeypatch.setattr("committee.scheduling.circuit.OUTAGE_PATIENCE", 0.05)
     event = json.dumps({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
     server.respond = lambda _: Raw(200, f"data: {event}\n\n", {"content-type": "text/event-stream"})
 
     ran = cli.batch(proofs(1), *SINGLE, "--max-output-tokens", 30_000, model=f"{provider}:m")
 
-    assert (ran.error_codes, len(server.requests)) == (["provider_server_error"], 3)
-    assert "Overloaded" in ran.out
+    assert (ran.statuses, ran.summary["stopped"]["code"]) == (["pending"], "provider_server_error")
+    assert "Overloaded" in ran.summary["stopped"]["message"]
 
 
 @pytest.mark.parametrize(("model", "at_once"), [("anthropic:m", 3), ("compatible:m", 4)])

@@ -153,6 +153,11 @@ def test_a_workers_first_row_outwaits_an_outage_unless_other_workers_succeed(kin
     assert (world.sent[-1].finished < 2) == others_succeed
 
 
+@pytest.mark.parametrize("kind", ["502", "503", "529"])
+def test_a_lone_call_outwaits_an_outage_that_was_there_before_it(kind):
+    assert failures(run_rows(World(outage(FAULTS[kind], 0, 300), cap=8), singles(1))) == {}
+
+
 def test_the_pace_is_set_by_retries_while_a_last_attempt_waits():
     world = World(outage(FAULTS["503"], 0, 20), cap=8)
 

@@ -237,7 +237,8 @@ def test_a_setting_that_has_worked_is_not_blamed_for_one_rows_refusal(cli, serve
     assert ran.statuses == ["ok", "ok", "error", "ok"]
 
 
-def test_an_overloaded_server_is_named_and_spends_no_budget(cli, server):
+def test_an_overloaded_server_is_named_and_spends_no_budget(cli, server, monkeypatch):
+    monkeypatch.setattr("committee.scheduling.circuit.OUTAGE_PATIENCE", 0.05)
     server.respond = lambda asked: error(529, "Overloaded")
 
     ran = cli.batch(proofs(1), *SINGLE, "--price", "judge=3,15", "--max-cost", 5)

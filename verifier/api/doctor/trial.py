@@ -17,9 +17,13 @@ from verifier.batch.session import Session
 
 RATE_LIMITED = "provider_rate_limited"
 # A run would sit these out for minutes. A trial ends when it has met one of them this often.
-_MOST_TIMES = {"provider_timeout": 1, "provider_unreachable": 1} | dict.fromkeys(
-    (RATE_LIMITED, "provider_server_error", "provider_connection_closed"), 3
-)
+_MOST_TIMES = {
+    "provider_timeout": 1,
+    "provider_unreachable": 1,
+    "provider_server_error": 2,
+    "provider_connection_closed": 2,
+    RATE_LIMITED: 3,
+}
 PAUSE_SECONDS = 10.0
 
 
