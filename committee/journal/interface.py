@@ -56,6 +56,8 @@ class History:
         `recorded` is taken whatever its wording was, if it is of the same model and sampling.
         Raises `RunStopped` rather than let an answer be paid for again because its model has moved.
         """
+        if not (self.replies or self.faults):
+            return call.key(model.identity)
         own = [model.identity, *filter(None, [model.former_identity])]
         elsewhere = sorted(map(model.identity_at, self.urls)) if model.identity_at else ()
         for identity in dict.fromkeys([*own, *elsewhere]):

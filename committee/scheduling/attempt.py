@@ -70,7 +70,8 @@ def judge_response(
     if isinstance(response, Fault):
         return response, outcome("failed" if response.billed else "unbilled", response.partial, response)
     try:
-        response = replace(response, text=as_meant(response.text, call.prompt, call.schema))
+        if (text := as_meant(response.text, call.prompt, call.schema)) != response.text:
+            response = replace(response, text=text)
         value = call.read(parse_reply(response.text))
     except InvalidReply as invalid:
         return invalid, outcome("invalid", response, invalid)

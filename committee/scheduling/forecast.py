@@ -66,7 +66,8 @@ class Claims:
     def leave_room_for(self, row: OpenRow, account: Account) -> bool:
         """Whether the account is expected to pay for all older rows and this one. The oldest always goes."""
         # The very last call must still find room for its worst case.
-        own = row.need() + Charge(0, row.reservation.nanos) - account.reserved
+        need, reserved = row.need(), account.reserved
+        own = Charge(need.calls - reserved.calls, need.nanos + row.reservation.nanos - reserved.nanos)
         if row.is_nested or account.affords(self._total + own):
             return True
         older = [other.need() for other in self._needs if other.number < row.number]

@@ -312,7 +312,9 @@ class Scheduler:
             for gate in [gate for gate, until in self._resume_at.items() if until <= now]:
                 del self._resume_at[gate]
                 gate.paused = False
-        for ticket in self._dispatcher.decide():
+        decided = self._dispatcher.decide()
+        # Every call draws on the host's account, so at its cap there is no need to look.
+        while self.host.in_flight < self.host.cap and (ticket := next(decided, None)):
             waiter = self._waiters[ticket]
             waiter.wake.set()
             if ticket.state is State.REFUSED:

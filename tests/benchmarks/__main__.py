@@ -39,7 +39,7 @@ class Bench:
     def cpu(self):
         rows = self.options.rows or 300
         for cap in (64, 512):
-            names = ["ours", "bare", *self.peers]
+            names = ["ours", "bare", "bare_httpx", *self.peers]
             medians = self.arena.side_by_side(names, self.options.repeats or 7, rows=rows, cap=cap)
             each = {name: 1000 * figures["cpu"] / (rows * CALLS_A_ROW) for name, figures in medians.items()}
             for name in names:

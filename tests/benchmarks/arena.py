@@ -16,7 +16,13 @@ from tests.benchmarks.workload import CALLS_A_ROW, Job, call_of, latency, write_
 from tests.support.fake_server import by_the_script, slowly
 
 ROOT = Path(__file__).parents[2]
-TITLES = {"ours": "ours", "bare": "bare loop", "on_langgraph": "LangGraph", "on_inspect": "Inspect AI"}
+TITLES = {
+    "ours": "ours",
+    "bare": "bare loop",
+    "bare_httpx": "bare loop on httpx",
+    "on_langgraph": "LangGraph",
+    "on_inspect": "Inspect AI",
+}
 
 
 class Arena:
