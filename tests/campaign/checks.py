@@ -193,20 +193,17 @@ def _outages_are_free(clean, starts):
 
 
 def _an_outage_fails_no_row(clean, starts):
-    """But for a row with no other beside it, which cannot tell an outage from its own fault."""
     seen, before = starts[-1], starts[-2] if starts[1:] else None
     if not seen.outage:
         return
-    new = seen.attempts[len(before.attempts) if before else 0 :]
-    caught = [one.call[0] for one in new if one.code in OUTAGE_CODES]
-    errors = _errors(seen)
+    old = before.attempts if before else []
+    new, errors = seen.attempts[len(old) :], _errors(seen)
     has_no_answer = not any(one.ending == "answered" for one in new)
     if before and (seen.route == SERVICE or _was_cut_short(seen) or has_no_answer):
         errors -= _errors(before)  # which may just stand, as those of an earlier job do
-    in_company = {row for place, row in enumerate(caught) if set(caught[:place]) - {row}}
-    if failed := errors.keys() & in_company:
-        yield f"the outage caught {sorted(set(caught))}, and made errors of {sorted(failed)}"
-    may_be_mistyped = seen.outage.fault == REFUSALS and not any(one.ending == "answered" for one in new)
+    if failed := errors.keys() & _rows_in_a_clear_outage(old, new, seen.outage):
+        yield f"the outage caught several rows, and made errors of {sorted(failed)}"
+    may_be_mistyped = seen.outage.fault == REFUSALS and has_no_answer
     has_given_up = seen.stopped and seen.stopped["code"] in OUTAGE_CODES
     if has_given_up and seen.outage.length < math.inf and not may_be_mistyped:
         yield "a short outage stopped the run"
@@ -214,6 +211,20 @@ def _an_outage_fails_no_row(clean, starts):
 
 def _answers(seen):
     return [attempt for attempt in seen.attempts if attempt.ending == "answered"]
+
+
+def _rows_in_a_clear_outage(old, new, outage):
+    """Those that failed once two rows had, or four whose 500s or stalls overlapped answers."""
+    known = {one.call for one in old if one.code in OUTAGE_CODES}  # which may be their rows' own fault
+    failures = [one for one in new if one.code in OUTAGE_CODES and one.call not in known]
+    answers = [one.finished for one in new if one.ending == "answered"]
+    is_vague, weights, rows = outage.fault in ("outage of 500", STALLS), {}, set()
+    for one in failures:
+        overlapped = any(one.started < at < failures[-1].finished for at in answers)
+        weights.setdefault(one.call[0], 1 if is_vague and overlapped else 2)
+        if sum(weights.values()) >= 4:
+            rows.add(one.call[0])
+    return rows
 
 
 def _errors(seen):

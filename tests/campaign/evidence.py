@@ -16,6 +16,8 @@ class Attempt(NamedTuple):
     message: str | None
     model: str
     nanos: int  # its cost, or else its reservation
+    started: float
+    finished: float | None
 
 
 @dataclass
@@ -71,7 +73,8 @@ def read_journal(run, scratch):
             "own_id", 1, lambda name: name.split("/")[1] if "/" in name else name
         )  # a service's
         attempts = db.execute(
-            """SELECT own_id(row_id), name, key, ending, code, reply, message, model, coalesce(cost, reserved)
+            """SELECT own_id(row_id), name, key, ending, code, reply, message, model,
+                   coalesce(cost, reserved), started_at, finished_at
                FROM attempts ORDER BY number"""
         )
         rows = db.execute("SELECT own_id(id), status, result FROM rows")

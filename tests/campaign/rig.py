@@ -231,6 +231,8 @@ class _Blows:
         self.events, self.dealt, self.in_a_call, self.are_over = Counter(), [], [], False
 
     def count(self, kind):
+        if not self._process.pid:  # workers go on between the starts
+            return
         for blow, number in self._due:
             if (blow.counts, number) == (kind, self.events[kind]) and not self.are_over:
                 self.dealt.append(blow.fault)

@@ -28,6 +28,8 @@ def use(process, arguments, output, start):
 
     def ended(job):
         reply = http.get(f"/v1/jobs/{job['id']}")
+        if reply.is_server_error and "Stopping." in output():  # a second Ctrl-C cuts off requests too
+            raise TimeoutError
         assert reply.is_success, f"{reply.text}\n{output()}"
         return reply.json()["state"] != "running" and reply.json()
 

@@ -136,7 +136,11 @@ class DistributedSession(Session):
                 group.start_soon(self._warn_of_missing_worker, "judge", JUDGE_QUEUE, order)
                 group.start_soon(self._warn_of_missing_worker, "sandbox", SANDBOX_QUEUE, order)
                 group.start_soon(self._warn_of_outages)
-                await self._follow(order, task, count, caller, deliver)
+                try:
+                    await self._follow(order, task, count, caller, deliver)
+                except RunStopped as stop:  # the disk is full here, and the next start copies the rest
+                    self.engine.scheduler.stop(caller, stop)
+                    await stop_order(self._database, order, stop)
                 group.cancel_scope.cancel()
         except BaseException:
             with anyio.move_on_after(_LAST_RECORDS_SECONDS, shield=True):

@@ -1,5 +1,6 @@
 """Models that are down or unusable, as workers meet them. The fault campaign has every kind of outage."""
 
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.command import SINGLE, number_of, proofs, wait_until
@@ -88,3 +89,20 @@ def test_unusable_calls_are_counted_over_all_workers_and_one_usable_reply_clears
     release()
 
     assert sorted(cli.finish(process, "hard").statuses) == ["error"] * 49 + ["ok"], cluster.log[logged:]
+
+
+def test_a_full_disk_under_the_command_stops_the_workers_and_loses_no_answer(
+    cluster, cli, server, monkeypatch
+):
+    def fail(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    cluster.start("judge")
+    with monkeypatch.context() as patch:
+        patch.setattr("committee.journal.writer.Writer.take_in", fail)
+        ran = cli.batch(proofs(4), *SINGLE, *cluster.flags)
+
+    assert (ran.code, "journal_write_failed" in ran.out + ran.err) == (2, True)
+    assert cluster.ask("SELECT count(*) FROM llmv.orders WHERE stop IS NULL") == [(0,)]
+    assert cli.batch(proofs(4), *SINGLE, *cluster.flags).statuses == ["ok"] * 4
+    assert len(server.requests) == 4
