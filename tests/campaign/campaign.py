@@ -90,9 +90,9 @@ def _struck(seen):
     if seen.outage:
         yield seen.outage.fault
     yield from (fault for fault in seen.blows if fault != FULL_DISK)
-    if FULL_DISK in seen.blows and any(sign in seen.output for sign in _SIGNS_OF_A_FULL_DISK):
-        yield FULL_DISK
     stopped = seen.stopped
+    if FULL_DISK in seen.blows and any(sign in f"{seen.output} {stopped}" for sign in _SIGNS_OF_A_FULL_DISK):
+        yield FULL_DISK
     if stopped and stopped["code"] in checks.OUTAGE_CODES:
         yield OUTLASTED
     if stopped and stopped["code"] == "budget_exhausted":

@@ -214,15 +214,17 @@ def _answers(seen):
 
 
 def _rows_in_a_clear_outage(old, new, outage):
-    """Those that failed once two rows had, or four whose 500s or stalls overlapped answers."""
-    known = {one.call for one in old if one.code in OUTAGE_CODES}  # which may be their rows' own fault
+    """Those that failed on a model once two rows had, or four whose 500s or stalls overlapped answers."""
+    alike = (*OUTAGE_CODES, "provider_response_invalid_")
+    known = {one.call for one in old if (one.code or "").startswith(alike)}  # perhaps their rows' own fault
     failures = [one for one in new if one.code in OUTAGE_CODES and one.call not in known]
     answers = [one.finished for one in new if one.ending == "answered"]
     is_vague, weights, rows = outage.fault in ("outage of 500", STALLS), {}, set()
     for one in failures:
         overlapped = any(one.started < at < failures[-1].finished for at in answers)
-        weights.setdefault(one.call[0], 1 if is_vague and overlapped else 2)
-        if sum(weights.values()) >= 4:
+        by_row = weights.setdefault(one.model, {})
+        by_row.setdefault(one.call[0], 1 if is_vague and overlapped else 2)
+        if sum(by_row.values()) >= 4:
             rows.add(one.call[0])
     return rows
 

@@ -101,8 +101,14 @@ async def _with_heartbeats(work: Coroutine[Any, Any, T], tasks: set[asyncio.Task
     task, timeout = asyncio.create_task(work), activity.info().heartbeat_timeout
     tasks.add(task)
     task.add_done_callback(tasks.discard)
-    while not (await asyncio.wait([task], timeout=timeout.total_seconds() / 5 if timeout else None))[0]:
-        activity.heartbeat()
+    try:
+        while not (await asyncio.wait([task], timeout=timeout.total_seconds() / 5 if timeout else None))[0]:
+            activity.heartbeat()
+    except asyncio.CancelledError:
+        if not activity.is_cancelled():
+            raise
+        # As when a stopped run ends its workflows. Anything else would be logged with a traceback.
+        raise ApplicationError("This try was given up.", category=ApplicationErrorCategory.BENIGN) from None
     return task.result()
 
 
