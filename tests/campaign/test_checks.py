@@ -45,7 +45,9 @@ def interrupt(seen):
 
 def in_an_outage(seen):
     seen.outage = Outage("outage of 503", 0)
-    seen.attempts = [one._replace(code="provider_server_error") for one in seen.attempts]
+    failed = row(seen.stored_rows, "error")["id"]
+    in_order = sorted(seen.attempts, key=lambda one: one.call[0] == failed)  # so that it was not alone
+    seen.attempts = [one._replace(code="provider_server_error") for one in in_order]
 
 
 def stopped_by_an_outage(seen):
