@@ -81,7 +81,8 @@ def test_nor_do_kills_and_outages_on_workers(through_workers):
         through_workers,
         "committee",
         Start(cap=2, replies={0: "malformed reply", 1: "504"}, blows=worker_faults, budget={"calls": 0.5}),
-        Start(outage=Outage("outage of 500", 0.05), budget={"nanos": 2}),
     )
+    # In a run of its own, since workers go on after a kill and may leave the next start nothing to ask.
+    play(through_workers, "committee", Start(outage=Outage("outage of 503", 0.05), budget={"nanos": 2}))
     leaves = (Blow(WORKER_LEAVES, "request", 0),)
     play(through_workers, "vote on marks", Start(outage=Outage(STALLS, 0.2, model="judge-b"), blows=leaves))
