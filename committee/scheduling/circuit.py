@@ -64,7 +64,7 @@ class Circuit:
     _confirmed_through: int = -2
     false_alarms: int = 0  # outages that have ended since a call that had failed last got a reply
 
-    _has_been_usable: bool = False
+    has_been_usable: bool = False
     _unusable: Counter[int] = field(default_factory=Counter)  # calls, by row
     _held_after: int = 0  # so many of them, if it is on hold
 
@@ -85,13 +85,9 @@ class Circuit:
         return self._held_after > 0
 
     @property
-    def has_been_usable(self) -> bool:
-        return self._has_been_usable
-
-    @property
     def has_room(self) -> bool:
         if self.down_since is None:
-            return not self._held_after
+            return not self.is_on_hold
         return self._handed_on > 0 or not (self.paused or self.probes)
 
     def grant(self) -> bool:
@@ -191,17 +187,17 @@ class Circuit:
         return RunStopped(fault.code, f"{self.name} has been down for 10 minutes. {fault.message} {advice}")
 
     def usable(self) -> None:
-        self._has_been_usable, self._held_after = True, 0
+        self.has_been_usable, self._held_after = True, 0
 
     def unusable(self, row: int) -> None:
-        if not self._has_been_usable:
+        if not self.has_been_usable:
             self._unusable[row] += 1
             self.hold_if_enough(self._unusable.values())
 
     def hold_if_enough(self, unusable_by_row: Collection[int]) -> None:
         """After enough such calls nothing more is sent, until those in flight have had their chance."""
         calls = sum(unusable_by_row)
-        if calls >= _UNUSABLE_CALLS and len(unusable_by_row) >= _UNUSABLE_ROWS and not self._has_been_usable:
+        if calls >= _UNUSABLE_CALLS and len(unusable_by_row) >= _UNUSABLE_ROWS and not self.has_been_usable:
             self._held_after = max(self._held_after, calls)
 
     def end_hold(self) -> int:

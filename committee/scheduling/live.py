@@ -23,8 +23,6 @@ _is_in_a_row: ContextVar[bool] = ContextVar("is_in_a_row", default=False)  # as 
 class LiveRun:
     """One row's calls. `used` ends up naming the stored reply behind each of them."""
 
-    _put_off: Mapping[str, PendingCall[Any]] = {}  # calls that keep their attempts when the row starts over
-
     def __init__(
         self,
         engine: Engine,
@@ -43,6 +41,7 @@ class LiveRun:
         self._row = RowState(self._open, History(row_id), tab or Tab())
         self._names: set[str] = set()
         self._answers: dict[str, tuple[str, Any]] = {}  # by name: the key and the value
+        self._put_off: dict[str, PendingCall[Any]] = {}  # which keep their attempts when the row starts over
         self.used: dict[str, str] = {}
 
     @property
@@ -150,7 +149,7 @@ class LiveRun:
             try:
                 value = await pending.answer()
             except ModelDown:
-                self._put_off = {**self._put_off, name: pending}
+                self._put_off[name] = pending
                 raise
             tab.obtained += 1
         return value
